@@ -1,0 +1,60 @@
+"""Double-descent curves for linear, random-feature and two-layer models, with their theory."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+__version__ = "0.1.0"
+
+# Loaded on first use: scikit-learn and matplotlib would slow every command's start.
+_HOMES = {
+    "Experiment": "experiment",
+    "InputError": "errors",
+    "RidgeWidthCV": "estimator",
+    "load_model": "results.saved_model",
+    "load_results": "results.store",
+    "plot": "results.figures",
+    "risk_curve": "arrays",
+    "solve": "arrays",
+    "solve_cocoa": "arrays",
+    "sweep": "sweeps",
+}
+_PACKAGES = ("data", "models", "solvers", "theory")
+__all__ = [
+    "Experiment",
+    "InputError",
+    "RidgeWidthCV",
+    "data",
+    "load_model",
+    "load_results",
+    "models",
+    "plot",
+    "risk_curve",
+    "solve",
+    "solve_cocoa",
+    "solvers",
+    "sweep",
+    "theory",
+]
+
+if TYPE_CHECKING:
+    from ddtorch import data, models, solvers, theory
+    from ddtorch.arrays import risk_curve, solve, solve_cocoa
+    from ddtorch.errors import InputError
+    from ddtorch.estimator import RidgeWidthCV
+    from ddtorch.experiment import Experiment
+    from ddtorch.results.figures import plot
+    from ddtorch.results.saved_model import load_model
+    from ddtorch.results.store import load_results
+    from ddtorch.sweeps import sweep
+
+
+def __getattr__(name: str) -> Any:
+    if name in _PACKAGES:
+        return import_module(f"ddtorch.{name}")
+    if name in _HOMES:
+        return getattr(import_module(f"ddtorch.{_HOMES[name]}"), name)
+    raise AttributeError(f"module 'ddtorch' has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return [*__all__, "__version__"]

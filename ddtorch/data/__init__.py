@@ -1,0 +1,9 @@
+"""Data sets. Each samples a `Problem`, with its ground truth where it has one."""
+
+from ddtorch.data.base import Data, Problem
+from ddtorch.data.gaussian import Gaussian
+from ddtorch.data.images import MNIST, Digits, FashionMNIST
+from ddtorch.data.table import Table
+from ddtorch.data.wave import Wave
+
+__all__ = ["MNIST", "Data", "Digits", "FashionMNIST", "Gaussian", "Problem", "Table", "Wave"]

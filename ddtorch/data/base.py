@@ -1,0 +1,156 @@
+"""What a data set provides."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
+from functools import cached_property, lru_cache
+from typing import Any, ClassVar, TypeVar
+
+from ddtorch.data.truth import Truth
+from ddtorch.draws import Draws
+from ddtorch.lazy import torch
+from ddtorch.linalg.columns import Columns
+from ddtorch.settings import Settings, require, setting
+
+Value = TypeVar("Value", int, float)
+MAX_SAMPLES = 10**8
+_REFERENCE_ROWS = 256
+
+
+def for_task(value: Value | tuple[Value, ...], task: int) -> Value:
+    return value[task] if isinstance(value, tuple) else value
+
+
+@dataclass
+class Problem:
+    """One task's samples in each trial of `draws`. Classes are one-hot targets."""
+
+    data: Data
+    draws: Draws
+    inputs: Columns  # (T, n, d)
+    targets: torch.Tensor  # (T, n, k)
+    draw_test: Callable[[], tuple[torch.Tensor, torch.Tensor]]  # (T or 1, m, d), (T or 1, m, k)
+    truth: Truth | None = None
+    encoding: dict[str, Any] = field(default_factory=dict)  # how raw rows become inputs
+
+    @cached_property
+    def test(self) -> tuple[torch.Tensor, torch.Tensor]:
+        return self.draw_test()
+
+    def fakes(self, start: int, stop: int, *, test: bool = False) -> torch.Tensor:
+        """A range of the independent N(0, 1) columns: (T, n or m, stop − start)."""
+        if test:
+            return self.draws.matrix("test fakes", self.test[0].shape[1], start, stop)
+        return self.draws.matrix("fakes", self.inputs.rows, start, stop)
+
+    def padded_inputs(self, fakes: int, *, test: bool = False) -> torch.Tensor:
+        """The inputs with fake ones before them: (T or 1, n or m, fakes + d)."""
+        real = self.test[0] if test else self.inputs.whole()
+        if not fakes:
+            return real
+        return torch.cat([self.fakes(0, fakes, test=test), real.expand(len(self.targets), -1, -1)], 2)
+
+    @cached_property
+    def typical_inputs(self) -> torch.Tensor:
+        """Training inputs that set default scales. They do not vary with the trial or with n,
+        so that those sweeps see one model, unless the data is preprocessed per trial."""
+        if self.data.fitted_to_sample:
+            return self.inputs.whole()[0, :_REFERENCE_ROWS].cpu()
+        return _typical_inputs(self.data.with_samples(_REFERENCE_ROWS))
+
+
+@lru_cache(maxsize=4)
+def _typical_inputs(data: Data) -> torch.Tensor:
+    return data.sample(Draws(0, (0,))).inputs.whole()[0]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Data(Settings):
+    """Subclass with `inputs`, `outputs` and `sample`. The rows drawn for a smaller n must be
+    the first rows drawn for a larger one."""
+
+    prefix: ClassVar[str] = "data."
+    fitted_to_sample: ClassVar[bool] = False  # preprocessing depends on the training rows
+
+    n: int | tuple[int, ...] | None = setting(
+        100, "training samples; a list gives each task's", least=1, most=MAX_SAMPLES
+    )
+    label_noise: float = setting(0.0, "share of training labels redrawn at random", least=0, most=1)
+
+    @property
+    def inputs(self) -> int:
+        raise NotImplementedError
+
+    @property
+    def outputs(self) -> int:
+        raise NotImplementedError
+
+    @property
+    def has_classes(self) -> bool:
+        return False
+
+    @property
+    def test_rows(self) -> int:
+        """For the memory estimate."""
+        return 0
+
+    @property
+    def pool_rows(self) -> int:
+        """The most training samples that can be drawn."""
+        return MAX_SAMPLES
+
+    @property
+    def nested_in_width(self) -> bool:
+        return True
+
+    @property
+    def nested_in_rows(self) -> bool:
+        return not self.fitted_to_sample
+
+    def samples(self, task: int = 0) -> int:
+        assert self.n is not None
+        return for_task(self.n, task)
+
+    def with_samples(self, n: int) -> Data:
+        return replace(self, n=min(n, self.pool_rows))
+
+    def specialised(self, width: int, tasks: int) -> Data:
+        """These settings as a run of this width and task count sees them."""
+        return self
+
+    def check(self, tasks: int) -> None:
+        """Refuse settings that cannot be sampled."""
+        require(self.n is not None, "data.n must be a whole number.")
+        self.check_per_task("n", tasks)
+
+    def check_per_task(self, name: str, tasks: int) -> None:
+        value = getattr(self, name)
+        if isinstance(value, tuple):
+            require(
+                len(value) == tasks,
+                f"data.{name} lists {len(value)} values, but tasks={tasks}. Give one for each "
+                "task, or sweep it with -m and no brackets.",
+            )
+
+    def prepare(self) -> None:
+        """Fetch or verify files, once, before any work starts."""
+
+    def memory(self) -> int:
+        """Float64 entries that one trial's samples take."""
+        return (self.samples() + self.test_rows) * (self.inputs + self.outputs)
+
+    def sample(self, draws: Draws) -> Problem:
+        raise NotImplementedError
+
+    def relabel(
+        self, draws: Draws, targets: torch.Tensor, redraw: Callable[[], torch.Tensor] | None = None
+    ) -> torch.Tensor:
+        """Apply `label_noise`. New labels come from `redraw`, or else are uniform classes."""
+        if not self.label_noise:
+            return targets
+        _, n, outputs = targets.shape
+        coins = draws.each("label noise", lambda rng: rng.random((n, 2)))
+        classes = (coins[..., 1] * outputs).long()
+        fresh = redraw() if redraw else torch.nn.functional.one_hot(classes, outputs).to(targets)
+        return torch.where(coins[..., :1] < self.label_noise, fresh, targets)

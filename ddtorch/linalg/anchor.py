@@ -1,0 +1,57 @@
+"""Low-rank updates of a factorised Gram matrix, for every prefix of a block at once."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from ddtorch.lazy import torch
+from ddtorch.linalg.columns import outer, prefixes
+from ddtorch.linalg.system import GRAM_LIMIT, apply, solve_triangular
+
+
+def block_end(sizes: Sequence[int], first: int, anchor: int, order: int, longest: int) -> int:
+    """One past the last of `sizes[first:]` that is cheaper to reach from `anchor` by updates
+    than by a fresh Cholesky factor of this `order`."""
+    last = first
+    while last < len(sizes) and sizes[last] - anchor <= longest:
+        last += 1
+    while last > first and sizes[last - 1] - anchor > max(32, order // 4) * (last - first):
+        last -= 1
+    return last
+
+
+class Update:
+    """G + B_j B_jᵀ for each prefix B_j of a (T, n, b) block, given G = L Lᵀ.
+
+    With V = L⁻¹B and C Cᵀ = I + VᵀV, Woodbury's identity needs only leading blocks of C.
+    """
+
+    def __init__(self, lower: torch.Tensor, block: torch.Tensor) -> None:
+        self.lower = lower
+        self.whitened = solve_triangular(lower, block, upper=False)
+        capacitance = outer(self.whitened.mT)
+        diagonal = capacitance.diagonal(dim1=1, dim2=2).add_(1)
+        self.trusted = bool((diagonal < GRAM_LIMIT).all())
+        self.factor = torch.linalg.cholesky_ex(capacitance).L
+
+    def solve(
+        self, right: torch.Tensor, lengths: Sequence[int], targets: torch.Tensor | None = None
+    ) -> tuple[torch.Tensor, torch.Tensor]:
+        """u_j = (G + B_j B_jᵀ)⁻¹ (right + B_j t_j) and B_jᵀ u_j − t_j, for j in `lengths`.
+
+        `right` is (T, n, k) and the targets t are (T, b, k). Returns (T, n, W, k), (T, b, W, k).
+        """
+        start = solve_triangular(self.lower, right, upper=False)
+        surprise = self.whitened.mT @ start
+        if targets is not None:
+            surprise -= targets
+        surprise = solve_triangular(self.factor, surprise, upper=False)
+        kept = surprise[:, :, None] * prefixes(surprise.shape[1], lengths, surprise)
+        on_block = solve_triangular(self.factor.mT, kept, upper=True)
+        reduced = start[:, :, None] - apply(self.whitened, on_block)
+        return solve_triangular(self.lower.mT, reduced, upper=True), on_block
+
+    def downdates(self) -> torch.Tensor:
+        """(T, n, b): the inverse loses the outer product of column i as column i of B arrives."""
+        inner = solve_triangular(self.factor, self.whitened.mT, upper=False)
+        return solve_triangular(self.lower.mT, inner.mT, upper=True)

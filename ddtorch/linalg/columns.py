@@ -1,0 +1,100 @@
+"""A matrix that can be generated a block of columns at a time."""
+
+from __future__ import annotations
+
+from bisect import bisect_right
+from collections.abc import Callable, Iterator, Sequence
+
+from ddtorch.lazy import torch
+
+HOLD_LIMIT = 2**26  # entries (512 MB); a larger matrix is regenerated on each pass
+WORK_LIMIT = 2**24  # entries in one intermediate result
+_SPAN = 512
+
+
+def add_product(total: torch.Tensor, left: torch.Tensor, right: torch.Tensor) -> None:
+    """total += left @ right, in place, for (T, ·, ·) operands."""
+    if len(total) == 1:
+        total[0].addmm_(left[0], right[0])
+    else:
+        total.baddbmm_(left.expand(len(total), -1, -1), right.expand(len(total), -1, -1))
+
+
+def add_outer(gram: torch.Tensor, block: torch.Tensor) -> torch.Tensor:
+    """gram += block @ blockᵀ in the lower triangle only, which halves the work."""
+    size = block.shape[1]
+    panel = max(128, size // 16)
+    for low in range(0, size, panel):
+        high = low + panel
+        add_product(gram[:, low:high, :high], block[:, low:high], block[:, :high].mT)
+    return gram
+
+
+def outer(block: torch.Tensor) -> torch.Tensor:
+    """The lower triangle of block @ blockᵀ."""
+    trials, size, _ = block.shape
+    return add_outer(block.new_zeros(trials, size, size), block)
+
+
+class Columns:
+    """A (T, rows, count) matrix; `make(start, stop)` returns a range of its columns."""
+
+    def __init__(self, make: Callable[[int, int], torch.Tensor], shape: Sequence[int]) -> None:
+        self.make = make
+        self.trials, self.rows, self.count = shape
+        self.held: torch.Tensor | None = None
+
+    @staticmethod
+    def of(matrix: torch.Tensor) -> Columns:
+        columns = Columns(lambda start, stop: matrix[..., start:stop], matrix.shape)
+        columns.held = matrix
+        return columns
+
+    def hold(self, limit: int = HOLD_LIMIT) -> Columns:
+        """Generate the matrix once and keep it, if it is small enough."""
+        if self.trials * self.rows * self.count <= limit:
+            self.whole()
+        return self
+
+    def whole(self) -> torch.Tensor:
+        if self.held is None:
+            self.held = self.make(0, self.count)
+        return self.held
+
+    def block(self, start: int, stop: int) -> torch.Tensor:
+        return self.make(start, stop) if self.held is None else self.held[..., start:stop]
+
+    def spans(self, start: int, stop: int) -> Iterator[tuple[int, int]]:
+        step = max(_SPAN, stop // 16) if self.held is not None else 2 * _SPAN
+        return ((low, min(low + step, stop)) for low in range(start, stop, step))
+
+    def add_gram(self, gram: torch.Tensor, start: int, stop: int) -> None:
+        """Add the outer products of columns [start, stop) to the lower triangle of `gram`."""
+        for low, high in self.spans(start, stop):
+            add_outer(gram, self.block(low, high))
+
+    def times(self, weights: torch.Tensor, widths: Sequence[int] | None = None) -> torch.Tensor:
+        """(T, p, W, k) weights to (T, rows, W, k). Fit j is zero past ascending `widths[j]`."""
+        trials, count, fits, outputs = weights.shape
+        flat = weights.flatten(2)
+        total = weights.new_zeros(trials, self.rows, fits * outputs)
+        for low, high in self.spans(0, count):
+            first = bisect_right(widths, low) * outputs if widths else 0
+            add_product(total[..., first:], self.block(low, high), flat[:, low:high, first:])
+        return total.unflatten(2, (fits, outputs))
+
+    def transposed_times(self, duals: torch.Tensor, widths: Sequence[int]) -> torch.Tensor:
+        """x_j = A[:, :widths[j]]ᵀ α_j padded with zeros: (T, rows, W, k) to (T, p, W, k)."""
+        trials, _, fits, outputs = duals.shape
+        flat = duals.flatten(2)
+        weights = duals.new_zeros(trials, widths[-1], fits * outputs)
+        for low, high in self.spans(0, widths[-1]):
+            first = bisect_right(widths, low) * outputs
+            add_product(weights[:, low:high, first:], self.block(low, high).mT, flat[..., first:])
+        return weights.unflatten(2, (fits, outputs)).mul_(prefixes(widths[-1], widths, duals))
+
+
+def prefixes(size: int, lengths: Sequence[int], like: torch.Tensor) -> torch.Tensor:
+    """A (size, W, 1) mask whose column j keeps the first `lengths[j]` entries."""
+    limits = torch.as_tensor(lengths, device=like.device)
+    return (torch.arange(size, device=like.device)[:, None] < limits)[..., None]

@@ -1,0 +1,189 @@
+"""Every width past the threshold: x = Aᵀα with α = (A Aᵀ + λI)⁻¹y, updated block by block."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+
+from ddtorch.lazy import torch
+from ddtorch.linalg.anchor import Update, block_end
+from ddtorch.linalg.columns import Columns, add_product
+from ddtorch.linalg.loo import loo_sse, slack_outside
+from ddtorch.linalg.spectrum import Spectrum
+from ddtorch.linalg.system import (
+    EPS,
+    QR_LIMIT,
+    Fits,
+    System,
+    apply,
+    solve_triangular,
+    squares,
+    trusted_cholesky,
+)
+
+
+class _Whitening:
+    """Rows recombined as P = (s² + λ)^(−1/2) Uᵀ, which makes the Gram matrix the identity.
+
+    The solution is unchanged, but repeated rows and ill-conditioning are gone. It holds for
+    wider matrices while they stay in the same range and under the same rank cut-off.
+    """
+
+    def __init__(self, system: System, spectrum: Spectrum, ridge: float, width: int) -> None:
+        self.dropped = spectrum.values == 0
+        variances = torch.where(self.dropped, torch.inf, spectrum.values.square() + ridge)
+        self.penalty = ridge / variances
+        self.matrix = (spectrum.left * variances.rsqrt()[:, None]).mT
+        self.outside = system.y - spectrum.left @ (spectrum.left.mT @ system.y)
+        self.slack = slack_outside(system, spectrum.left) if system.loo else None
+        self.cutoff = spectrum.cutoff
+        whole = system.columns.whole()
+        energy = whole.square().sum(1).cumsum(1)[:, width - 1 :]
+        valid = energy < QR_LIMIT * variances.amin(1, keepdim=True)
+        if not spectrum.values.all():
+            later = whole[..., width - 1 :]
+            leak = (later - spectrum.left @ (spectrum.left.mT @ later)).square().sum(1).cumsum(1)
+            counts = torch.arange(width, whole.shape[2] + 1).to(whole)
+            valid &= leak <= (spectrum.cutoff * counts.clamp(min=system.rows) / width).square()
+        self.reach = width - 1 + int(valid.all(0).cumprod(0).sum())
+
+
+class _Path:
+    """The Gram matrix of the first `filled` columns, and the fits that follow from it."""
+
+    def __init__(self, system: System, ridge: float, whitening: _Whitening | None = None) -> None:
+        self.system, self.ridge, self.whitening, self.filled = system, ridge, whitening, 0
+        self.columns, self.y = system.columns, system.y
+        self.gram = self.y.new_zeros(len(self.y), system.rows, system.rows)
+        # A dropped direction has a row of zeros; a one on the diagonal keeps the factor regular.
+        shift = whitening.penalty + whitening.dropped if whitening else ridge
+        self.gram.diagonal(dim1=1, dim2=2).add_(shift)
+        if whitening:
+            self.columns = Columns.of(whitening.matrix @ system.columns.whole())
+            self.y = whitening.matrix @ system.y
+        self.kernel: torch.Tensor | None = None
+        self.waiting: list[tuple[int, torch.Tensor, torch.Tensor, torch.Tensor | None]] = []
+
+    def _fill(self, width: int) -> None:
+        self.columns.add_gram(self.gram, self.filled, width)
+        if self.kernel is not None and self.system.test:
+            for low, high in self.columns.spans(self.filled, width):
+                new = self.columns.block(low, high).mT
+                add_product(self.kernel, self.system.test.block(low, high), new)
+        self.filled = width
+
+    def _to_samples(self, vectors: torch.Tensor) -> torch.Tensor:
+        if self.whitening:
+            vectors = apply(self.whitening.matrix.mT, vectors)
+        return self.system.to_samples(vectors)
+
+    def _errors(
+        self, duals: torch.Tensor, diagonal: torch.Tensor | None
+    ) -> tuple[torch.Tensor, torch.Tensor | None]:
+        """Training and leave-one-out sums of squares. The training residual is λα."""
+        train = duals.new_zeros(len(duals), duals.shape[2])
+        if self.ridge or diagonal is not None:
+            duals = self._to_samples(duals)
+            train += self.ridge**2 * squares(duals)
+        white = self.whitening
+        if white:
+            train += squares(white.outside[:, :, None])
+        if diagonal is None:
+            return train, None
+        if white and white.slack is not None:
+            residuals = self.system.to_samples(white.outside)[:, :, None] + self.ridge * duals
+            slack = white.slack[..., None] + self.ridge * diagonal
+            return train, loo_sse(residuals, slack, duals, diagonal, white.cutoff[..., None])
+        return train, squares(duals / diagonal[..., None])
+
+    def _diagonals(self, update: Update) -> torch.Tensor:
+        """(T, samples, b + 1): the diagonal of G⁻¹ after 0, 1, … b columns of the block."""
+        identity = torch.eye(self.system.rows).to(self.y)[None]
+        inverse = solve_triangular(update.lower, identity, upper=False).mT
+        start = self._to_samples(inverse).square().sum(2, keepdim=True)
+        return torch.cat([start, -self._to_samples(update.downdates()).square()], 2).cumsum(2)
+
+    def _flush(self, widths: Sequence[int]) -> Iterator[Fits]:
+        """Turn the waiting duals into weights, in one pass over the columns."""
+        if self.waiting:
+            firsts, duals, train, loo = zip(*self.waiting, strict=True)
+            self.waiting = []
+            joined = torch.cat(duals, 2)
+            index = range(firsts[0], firsts[0] + joined.shape[2])
+            served = widths[index.start : index.stop]
+            weights = self.columns.transposed_times(joined, served)
+            left_out = torch.cat(loo, 1) if self.system.loo else None
+            yield Fits(index, served, torch.cat(train, 1), weights, left_out)
+
+    def _kernel_pays(self, widths: Sequence[int]) -> bool:
+        """Whether predicting through A_test Aᵀ takes fewer operations than through weights."""
+        test, (trials, rows, outputs) = self.system.test, self.y.shape
+        if test is None:
+            return False
+        by_weights = (rows + test.rows) * sum(widths) * outputs
+        return test.rows * rows * (widths[-1] + 1.25 * len(widths) * outputs) < by_weights
+
+    def run(self, widths: Sequence[int], first: int, stop: int) -> Iterator[Fits]:
+        """Fit `widths[first:stop]` in order, ending early where the Gram matrix is untrusted."""
+        system, rows, widths = self.system, self.system.rows, widths[:stop]
+        if system.test and not self.filled and self._kernel_pays(widths[first:]):
+            self.kernel = self.y.new_zeros(len(self.y), system.test.rows, rows)
+        longest = max(64, rows // (2 if self.kernel is None else 3))
+        capacity = next(system.chunks(stop, widths[-1])).stop
+        while first < stop:
+            self._fill(widths[first])
+            lower = trusted_cholesky(self.gram)
+            if lower is None:
+                break
+            last = block_end(widths, first + 1, self.filled, rows, longest)
+            update = Update(lower, self.columns.block(self.filled, widths[last - 1]))
+            if not update.trusted:
+                last = first + 1
+                update = Update(lower, self.columns.block(self.filled, self.filled))
+            diagonals = self._diagonals(update) if system.loo else None
+            for low in range(first, last, capacity):
+                index = range(low, min(low + capacity, last))
+                served = widths[low : index.stop]
+                lengths = [width - self.filled for width in served]
+                duals, on_block = update.solve(self.y, lengths)
+                train, loo = self._errors(duals, None if diagonals is None else diagonals[..., lengths])
+                if self.kernel is not None and system.test:
+                    predictions = self.kernel @ duals.flatten(2)
+                    new = system.test.block(self.filled, served[-1])
+                    add_product(predictions, new, on_block[:, : lengths[-1]].flatten(2))
+                    norm = (duals * self.y[:, :, None]).sum((1, 3))  # ‖x‖² = yᵀα − λ‖α‖²
+                    norm -= self.ridge * squares(self._to_samples(duals)) if self.ridge else 0
+                    shaped = predictions.unflatten(2, duals.shape[2:])
+                    yield Fits(index, served, train, None, loo, shaped, norm.clamp(min=0))
+                    continue
+                if self.waiting and index.stop - self.waiting[0][0] > capacity:
+                    yield from self._flush(widths)
+                self.waiting.append((low, duals, train, loo))
+            first = last
+        yield from self._flush(widths)
+
+
+def dual_path(system: System, widths: Sequence[int], ridge: float) -> Iterator[Fits]:
+    """Fit all the ascending `widths`; those that the Gram matrix cannot serve take an SVD."""
+    done = 0
+    path, stop = _Path(system, ridge), len(widths)
+    while done < len(widths):
+        if done < stop and widths[done] >= system.rows:
+            for fits in path.run(widths, done, stop):
+                done += len(fits.index)
+                yield fits
+            if done == len(widths):
+                return
+        width = widths[done]
+        spectrum = Spectrum.by_svd(system.columns.block(0, width))
+        yield spectrum.fit(system, system.y.new_full((len(system.y), 1), ridge)).at([done])
+        done += 1
+        smallest = torch.where(spectrum.values > 0, spectrum.values, torch.inf).amin(1)
+        clear = ((smallest**2 + ridge) * QR_LIMIT > (spectrum.cutoff[:, 0] / EPS / width) ** 2).all()
+        if width < system.rows:
+            continue
+        stop = done
+        if clear and done < len(widths):
+            whitening = _Whitening(system, spectrum, ridge, width)
+            stop = max(done, sum(later <= whitening.reach for later in widths))
+            if stop > done:
+                path = _Path(system, ridge, whitening)

@@ -1,0 +1,160 @@
+"""Fits whose penalties differ: widths share the Gram matrix, and penalties its eigenvectors."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
+
+from ddtorch.lazy import torch
+from ddtorch.linalg.columns import outer
+from ddtorch.linalg.spectrum import Spectrum
+from ddtorch.linalg.system import (
+    GRAM_LIMIT,
+    Fits,
+    System,
+    apply,
+    solve_triangular,
+    squares,
+    trusted_cholesky,
+)
+
+EIGH_COST = 10  # in Cholesky factorisations
+_LEAST_SLACK = 1e-5
+
+
+class _Shifted:
+    """(G + λI)⁻¹ for many λ: one eigendecomposition, or a Cholesky factor each if they are few."""
+
+    def __init__(self, gram: torch.Tensor, many: bool, probe: torch.Tensor | None) -> None:
+        self.gram, self.probe = gram, probe
+        self.eigen = torch.linalg.eigh(gram) if many else None
+        if self.eigen and probe is not None:
+            self.probe = (probe @ self.eigen[1]).square_()
+
+    def solve(
+        self, right: torch.Tensor, ridges: torch.Tensor
+    ) -> tuple[torch.Tensor, torch.Tensor | None] | None:
+        """(G + λI)⁻¹ right as (T, ·, W, k), and diag(probe (G + λI)⁻¹ probeᵀ) as (T, ·, W)."""
+        if self.eigen:
+            values, vectors = self.eigen
+            shifted = values[..., None] + ridges[:, None]
+            if not (shifted[:, 0] * GRAM_LIMIT * 10 > shifted[:, -1]).all():
+                return None
+            solved = apply(vectors, (vectors.mT @ right)[:, :, None] / shifted[..., None])
+            return solved, None if self.probe is None else self.probe @ shifted.reciprocal()
+        solutions, diagonals = [], []
+        for ridge in ridges.T:
+            shifted = self.gram.clone()
+            shifted.diagonal(dim1=1, dim2=2).add_(ridge[:, None])
+            lower = trusted_cholesky(shifted)
+            if lower is None:
+                return None
+            half = solve_triangular(lower, right, upper=False)
+            solutions.append(solve_triangular(lower.mT, half, upper=True))
+            if self.probe is not None:
+                diagonals.append(solve_triangular(lower, self.probe.mT, upper=False).square().sum(1))
+        return torch.stack(solutions, 2), torch.stack(diagonals, 2) if diagonals else None
+
+
+class _Width:
+    """The fits at one width, through its Gram matrix where that is accurate, else its SVD."""
+
+    def __init__(self, system: System, width: int, gram: torch.Tensor, penalties: int) -> None:
+        self.system, self.width, self.tall = system, width, width < system.rows
+        self.spectrum: Spectrum | None = None
+        probe = None
+        if self.tall:
+            self.matrix = system.columns.block(0, width)
+        if system.loo:
+            probe = system.to_samples(self.matrix) if self.tall else system.sample_basis()
+        self.shifted = _Shifted(gram, penalties * (3 if system.loo else 1) > EIGH_COST, probe)
+
+    def _by_gram(self, ridges: torch.Tensor) -> Fits | None:
+        system, count = self.system, ridges.shape[1]
+        answer = self.shifted.solve(self.matrix.mT @ system.y if self.tall else system.y, ridges)
+        if answer is None:
+            return None
+        solved, diagonal = answer
+        widths, loo = [self.width] * count, None
+        if self.tall:
+            weights, residuals = solved, system.y[:, :, None] - apply(self.matrix, solved)
+            if diagonal is not None:
+                slack = system.rows / diagonal.shape[1] - diagonal
+                if slack.min() < _LEAST_SLACK:
+                    return None
+                loo = squares(system.to_samples(residuals) / slack[..., None])
+        else:
+            weights = system.columns.transposed_times(solved, widths)
+            residuals = ridges[:, None, :, None] * solved
+            if diagonal is not None:
+                loo = squares(system.to_samples(solved) / diagonal[..., None])
+        return Fits(range(count), widths, squares(residuals), weights, loo)
+
+    def fit(self, ridges: torch.Tensor) -> Fits:
+        if self.spectrum is None:
+            if fits := self._by_gram(ridges):
+                return fits
+            self.spectrum = Spectrum.by_svd(self.system.columns.block(0, self.width))
+        return self.spectrum.fit(self.system, ridges)
+
+
+def _grams(system: System, widths: Sequence[int]) -> Iterator[tuple[int, torch.Tensor]]:
+    """Each ascending width with the lower triangle of the smaller of AᵀA and A Aᵀ."""
+    tall = [width for width in widths if width < system.rows]
+    if tall:
+        gram = outer(system.columns.block(0, tall[-1]).mT)
+        yield from ((width, gram[:, :width, :width]) for width in tall)
+    if len(tall) < len(widths):
+        gram, filled = system.y.new_zeros(len(system.y), system.rows, system.rows), 0
+        for width in widths[len(tall) :]:
+            system.columns.add_gram(gram, filled, width)
+            filled = width
+            yield width, gram
+
+
+def _merged(batch: list[Fits]) -> Fits:
+    """Join fits of ascending widths, so that one pass over the test columns scores them."""
+    weights = [fits.weights for fits in batch if fits.weights is not None]
+    widest = weights[-1].shape[1]
+    padded = [torch.nn.functional.pad(w, (0, 0, 0, 0, 0, widest - w.shape[1])) for w in weights]
+    loo = [fits.loo_sse for fits in batch if fits.loo_sse is not None]
+    return Fits(
+        [position for fits in batch for position in fits.index],
+        [width for fits in batch for width in fits.widths],
+        torch.cat([fits.train_sse for fits in batch], 1),
+        torch.cat(padded, 2),
+        torch.cat(loo, 1) if loo else None,
+    )
+
+
+def penalty_path(
+    system: System, positions: Mapping[int, Sequence[int]], ridges: torch.Tensor
+) -> Iterator[Fits]:
+    """Fit each width at the penalties `ridges[:, positions[width]]`; `ridges` is (T, W)."""
+    batch: list[Fits] = []
+    capacity = next(system.chunks(ridges.shape[1], max(positions))).stop
+    for width, gram in _grams(system, sorted(positions)):
+        wanted = positions[width]
+        solver = _Width(system, width, gram, len(wanted))
+        for chunk in system.chunks(len(wanted), width):
+            if batch and sum(len(fits.index) for fits in batch) + len(wanted[chunk]) > capacity:
+                yield _merged(batch)
+                batch = []
+            batch.append(solver.fit(ridges[:, wanted[chunk]]).at(wanted[chunk]))
+    yield _merged(batch)
+
+
+def tuned_path(system: System, widths: Sequence[int]) -> Iterator[Fits]:
+    """At each ascending width, the penalty of least leave-one-out error in each trial.
+
+    The candidates are 10^(−6…3), six to a decade, times the Gram matrix's mean eigenvalue.
+    """
+    system = replace(system, loo=True)
+    grid = torch.logspace(-6, 3, 55, dtype=system.y.dtype, device=system.y.device)
+    for position, (width, gram) in enumerate(_grams(system, widths)):
+        ridges = gram.diagonal(dim1=1, dim2=2).mean(1, keepdim=True).clamp(min=1e-300) * grid
+        solver = _Width(system, width, gram, len(grid))
+        errors = [solver.fit(ridges[:, c]).loo_sse for c in system.chunks(len(grid), width)]
+        best = torch.cat([e for e in errors if e is not None], 1).argmin(1, keepdim=True)
+        chosen = ridges.gather(1, best)
+        yield replace(solver.fit(chosen), ridge=chosen).at([position])

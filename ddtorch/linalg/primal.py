@@ -1,0 +1,221 @@
+"""Every width up to and just past the threshold, from one QR factorisation.
+
+The independent columns give A_I = QR and the basic solution R_j⁻¹ (Qᵀy)_{1..j} at each width.
+Each dependent column d gives a null vector of every wider A. The minimum-norm solution is the
+basic one less its projection on the null vectors so far, and their QR is nested too.
+"""
+
+from __future__ import annotations
+
+import math
+from bisect import bisect_left, bisect_right
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+
+from ddtorch.lazy import torch
+from ddtorch.linalg.columns import Columns, outer, prefixes
+from ddtorch.linalg.loo import SMALL_SLACK, loo_sse, slack_outside
+from ddtorch.linalg.system import (
+    EPS,
+    GRAM_LIMIT,
+    QR_LIMIT,
+    Fits,
+    System,
+    apply,
+    inverse_traces,
+    solve_triangular,
+    squares,
+    tail_sums,
+    trusted_cholesky,
+)
+
+
+def margin(rows: int) -> int:
+    """How far past the threshold A Aᵀ is usually too ill-conditioned to factorise."""
+    return max(16, rows // 8)
+
+
+def independent_columns(matrix: torch.Tensor) -> list[int]:
+    """The columns of an (n, p) matrix that lie outside the span of those before them."""
+    rows, count = matrix.shape
+    floors = EPS * max(rows, count) * matrix.norm(dim=0).cummax(0).values
+    basis = matrix.new_empty(rows, min(rows, count))
+    found: list[int] = []
+    for low in range(0, count, 32):
+        index = torch.arange(low, min(low + 32, count), device=matrix.device)
+        block = matrix[:, index]
+        while len(index) and len(found) < rows:
+            known = basis[:, : len(found)]
+            for _ in range(2):  # one pass leaves rounding errors along the basis
+                block = block - known @ (known.T @ block)
+            alive = block.norm(dim=0) > floors[index]
+            block, index = block[:, alive], index[alive]
+            q, r = torch.linalg.qr(block)
+            # Columns after a dependent one were reduced against noise, so they go round again.
+            good = int((r.diagonal().abs() > floors[index[: len(r)]]).cumprod(0).sum())
+            good = min(good, rows - len(found))
+            basis[:, len(found) : len(found) + good] = q[:, :good]
+            found += index[:good].tolist()
+            block, index = block[:, good + 1 :], index[good + 1 :]
+    return found
+
+
+class _Factor:
+    """The nested factorisation of `matrix`, given which of its columns are independent."""
+
+    def __init__(
+        self, system: System, matrix: torch.Tensor, ridge: float, independent: Sequence[int] | None
+    ) -> None:
+        self.system, self.matrix, self.ridge = system, matrix, ridge
+        trials, rows, count = matrix.shape
+        if independent is None:
+            independent = range(count if ridge else min(rows, count))
+        self.independent, rank = independent, len(independent)
+        dependent = sorted(set(range(count)).difference(independent))
+        order = torch.as_tensor([*independent, *dependent], device=matrix.device)
+        self.restore = None if isinstance(independent, range) else order.argsort()
+        ordered = matrix if self.restore is None else matrix[..., order]
+        if rows < 2 * count or dependent or system.loo or not self._by_cholesky():
+            self._by_qr(ordered, rank)
+        self.null = None
+        if dependent:
+            earlier = order[:rank, None] < order[rank:]
+            combination = solve_triangular(self.upper, self.coupling * earlier, upper=True)
+            own = torch.eye(len(dependent)).to(matrix).expand(trials, -1, -1)
+            self.null = torch.linalg.qr(torch.cat([-combination, own], 1)).Q
+        self.energy = torch.linalg.vector_norm(matrix, dim=1).square().cumsum(1) + ridge
+        self.traces = inverse_traces(self.upper.mT)
+
+    def _by_cholesky(self) -> bool:
+        gram = outer(self.matrix.mT)
+        gram.diagonal(dim1=1, dim2=2).add_(self.ridge)
+        lower = trusted_cholesky(gram)
+        if lower is None:
+            return False
+        self.upper = lower.mT
+        self.projected = solve_triangular(lower, self.matrix.mT @ self.system.y, upper=False)
+        weights = solve_triangular(self.upper, self.projected, upper=True)
+        self.floor = (self.system.y - self.matrix @ weights).square().sum((1, 2))
+        return True
+
+    def _by_qr(self, ordered: torch.Tensor, rank: int) -> None:
+        trials, _, count = ordered.shape
+        joined = torch.cat([ordered, self.system.y], 2)
+        if self.ridge:
+            penalty = math.sqrt(self.ridge) * torch.eye(count, joined.shape[2]).to(joined)
+            joined = torch.cat([joined, penalty.expand(trials, -1, -1)], 1)
+        q, r = torch.linalg.qr(joined, mode="reduced" if self.system.loo else "r")
+        self.upper = r[:, :rank, :rank].mT.contiguous().mT
+        self.coupling = r[:, :rank, rank:count].clone()
+        self.projected = r[:, :rank, count:].clone()
+        self.floor = r[:, rank:, count:].square().sum((1, 2))
+        if self.system.loo:
+            self.basis = self.system.to_samples(q[:, : self.system.rows, :rank])
+            beyond = slack_outside(self.system, q[..., :rank])
+            self.slack = beyond[..., None] + tail_sums(self.basis.square(), 2)
+
+    def trusted(self, widths: Sequence[int]) -> int:
+        """How many of the leading widths are well enough conditioned in every trial."""
+        traces = torch.cat([self.traces.new_zeros(len(self.traces), 1), self.traces], 1)
+        condition = traces[:, self._ranks(widths)] * self.energy[:, [w - 1 for w in widths]]
+        # A tiny penalty would amplify rounding in directions that the SVD cuts off.
+        limit = 100 * GRAM_LIMIT if self.ridge else QR_LIMIT
+        return int((condition < limit).all(0).cumprod(0).sum())
+
+    def _ranks(self, widths: Sequence[int]) -> list[int]:
+        return [bisect_left(self.independent, width) for width in widths]
+
+    def _padded(self, basic: torch.Tensor) -> torch.Tensor:
+        spare = self.matrix.shape[2] - basic.shape[1]
+        return torch.cat([basic, basic.new_zeros(len(basic), spare, *basic.shape[2:])], 1)
+
+    def fits(self, index: range, widths: Sequence[int]) -> Fits:
+        ranks = self._ranks(widths)
+        top, widest = ranks[-1], widths[-1]
+        nulls = [width - rank for width, rank in zip(widths, ranks, strict=True)]
+        kept = self.projected[:, :top, None] * prefixes(top, ranks, self.matrix)
+        ordered = solve_triangular(self.upper[:, :top, :top], kept, upper=True)
+        weights = ordered
+        if self.null is not None:
+            ordered = self._padded(ordered)
+            null = self.null[..., : nulls[-1]]
+            ordered -= apply(null, apply(null.mT, ordered) * prefixes(nulls[-1], nulls, null))
+            weights = ordered if self.restore is None else ordered[:, self.restore]
+            weights = weights[:, :widest] * prefixes(widest, widths, null)
+        if self.ridge:
+            fitted = apply(self.matrix[..., :widest], weights)
+            train = squares(self.system.y[:, :, None] - fitted)
+        else:
+            train = self.floor[:, None] + tail_sums(self.projected.square().sum(2), 1)[:, ranks]
+        loo = self._loo(kept, ordered, widths, ranks, nulls) if self.system.loo else None
+        return Fits(index, widths, train, weights, loo)
+
+    def _loo(
+        self,
+        kept: torch.Tensor,
+        ordered: torch.Tensor,
+        widths: Sequence[int],
+        ranks: list[int],
+        nulls: list[int],
+    ) -> torch.Tensor:
+        top = ranks[-1]
+        targets = self.system.to_samples(self.system.y)
+        residuals = targets[:, :, None] - apply(self.basis[..., :top], kept)
+        slack = self.slack[..., ranks]
+        near_one = (slack[..., -1] < SMALL_SLACK).any(0)
+        plain = squares(residuals[:, ~near_one] / slack[:, ~near_one, :, None])
+        if not near_one.any():
+            return plain
+        # Once a row has leverage one, its column of the basic inverse R⁻¹Qᵀ stops changing.
+        inverse = self.basis[:, near_one, :top].mT
+        inverse = solve_triangular(self.upper[:, :top, :top], inverse, upper=True)
+        if self.null is None:
+            diagonal = inverse.square().sum(1)[..., None]
+        else:
+            inverse, null = self._padded(inverse), self.null[..., : nulls[-1]]
+            along = null.mT @ inverse
+            remainder = (inverse - null @ along).square().sum(1)
+            diagonal = remainder[..., None] + tail_sums(along.square(), 1)[:, nulls].mT
+        scale = (self.energy[:, widths[-1] - 1] / max(top, 1)).sqrt()[:, None, None]
+        cutoff = EPS * max(self.matrix.shape[1:]) * scale * (self.ridge == 0)
+        duals = apply(inverse.mT, ordered)
+        return plain + loo_sse(residuals[:, near_one], slack[:, near_one], duals, diagonal, cutoff)
+
+
+def _joined(parts: list[Fits]) -> Fits:
+    if len(parts) == 1:
+        return parts[0]
+    present = [name for name in ("train_sse", "weights", "loo_sse") if vars(parts[0])[name] is not None]
+    return replace(parts[0], **{name: torch.cat([vars(p)[name] for p in parts]) for name in present})
+
+
+def _factorise(system: System, widths: Sequence[int], ridge: float) -> tuple[list[_Factor], int]:
+    """One factor for the batch or, if ranks differ, one per trial; and the widths they serve."""
+    reach = system.rows + margin(system.rows)
+    near = widths[: bisect_right(widths, reach)]
+    if not near:
+        return [], 0
+    factor = _Factor(system, system.columns.block(0, near[-1]), ridge, None)
+    served = factor.trusted(near)
+    if served == len(near) or ridge:
+        return [factor], served
+    # Zero or repeated columns: the rank keeps growing past p = n.
+    matrix = system.columns.block(0, min(widths[-1], 3 * reach))
+    found = [independent_columns(trial) for trial in matrix]
+    last = max((columns[-1] for columns in found if columns), default=0)
+    near = widths[: bisect_right(widths, min(matrix.shape[2], max(reach, last + margin(last))))]
+    factors = []
+    for trial, columns in enumerate(found):
+        own = matrix[trial : trial + 1, :, : near[-1]]
+        single = replace(system, columns=Columns.of(own), y=system.y[trial : trial + 1])
+        factors.append(_Factor(single, own, ridge, columns[: bisect_left(columns, near[-1])]))
+    improved = min(each.trusted(near) for each in factors)
+    return (factors, improved) if improved > served else ([factor], served)
+
+
+def primal_path(system: System, widths: Sequence[int], ridge: float) -> Iterator[Fits]:
+    """Fit as many of the ascending `widths`, from the first on, as can be done accurately."""
+    factors, served = _factorise(system, widths, ridge)
+    for chunk in system.chunks(served, widths[served - 1]):
+        index = range(chunk.start, chunk.stop)
+        yield _joined([factor.fits(index, widths[chunk]) for factor in factors])

@@ -1,0 +1,92 @@
+"""Every sample count from shared factorisations: the width path with rows for columns."""
+
+from __future__ import annotations
+
+import math
+from bisect import bisect_right
+from collections.abc import Iterator, Sequence
+
+from ddtorch.lazy import torch
+from ddtorch.linalg.anchor import Update, block_end
+from ddtorch.linalg.columns import Columns, add_outer, prefixes
+from ddtorch.linalg.path import fit_one
+from ddtorch.linalg.system import (
+    QR_LIMIT,
+    Fits,
+    System,
+    apply,
+    inverse_traces,
+    solve_triangular,
+    squares,
+    trusted_cholesky,
+)
+
+
+def _few_rows(
+    system: System, counts: Sequence[int], ridge: float
+) -> Iterator[tuple[int, torch.Tensor]]:
+    """With [A, √λ I]ᵀ = QR, x_n = Q_n R_n⁻ᵀ y_{1..n}, and R_n⁻ᵀ y_{1..n} is a prefix."""
+    stacked = system.columns.whole()[:, : counts[-1]].mT
+    trials, width, rows = stacked.shape
+    if ridge:
+        penalty = math.sqrt(ridge) * torch.eye(rows).to(stacked)
+        stacked = torch.cat([stacked, penalty.expand(trials, -1, -1)], 1)
+    q, r = torch.linalg.qr(stacked)
+    condition = inverse_traces(r.mT) * stacked.square().sum(1).cumsum(1)
+    served = bisect_right(counts, int((condition < QR_LIMIT).all(0).cumprod(0).sum()))
+    solved = solve_triangular(r.mT, system.y[:, :rows], upper=False)
+    for chunk in system.chunks(served, width):
+        top = counts[chunk][-1]
+        kept = solved[:, :top, None] * prefixes(top, counts[chunk], solved)
+        yield chunk.start, apply(q[:, :width, :top], kept)
+
+
+def _many_rows(
+    system: System, counts: Sequence[int], first: int, ridge: float
+) -> Iterator[tuple[int, torch.Tensor]]:
+    """Recursive least squares from a Cholesky factor of AᵀA + λI, a block of rows at a time."""
+    matrix, y = system.columns.whole(), system.y
+    trials, _, width = matrix.shape
+    gram, moment = y.new_zeros(trials, width, width), y.new_zeros(trials, width, y.shape[2])
+    gram.diagonal(dim1=1, dim2=2).add_(ridge)
+    filled = 0
+    while first < len(counts):
+        count = counts[first]
+        add_outer(gram, matrix[:, filled:count].mT)
+        moment += matrix[:, filled:count].mT @ y[:, filled:count]
+        filled, last = count, first + 1
+        lower = trusted_cholesky(gram) if count >= width or ridge else None
+        update = None
+        if lower is not None:
+            end = block_end(counts, last, count, width, max(64, width // 2))
+            update = Update(lower, matrix[:, count : counts[end - 1]].mT)
+        if update and update.trusted:
+            last = end
+            for chunk in system.chunks(last - first, width):
+                lengths = [later - count for later in counts[first:last][chunk]]
+                weights, _ = update.solve(moment, lengths, y[:, count : counts[last - 1]])
+                yield first + chunk.start, weights
+        else:
+            alone = System(Columns.of(matrix[:, :count]), y[:, :count])
+            yield first, fit_one(alone, y.new_full((trials,), ridge))[0][:, :, None]
+        first = last
+
+
+def sample_path(system: System, counts: Sequence[int], ridge: float) -> Iterator[Fits]:
+    """Fit all the columns on the first `counts[j]` rows, for ascending counts."""
+    width = system.columns.count
+
+    def finished(first: int, weights: torch.Tensor) -> Fits:
+        index = range(first, first + weights.shape[2])
+        used = counts[first : index.stop]
+        fitted = apply(system.columns.whole()[:, : used[-1]], weights)
+        residuals = (system.y[:, : used[-1], None] - fitted) * prefixes(used[-1], used, weights)
+        return Fits(index, [width] * len(index), squares(residuals), weights)
+
+    done = 0
+    if few := counts[: bisect_right(counts, width)]:
+        for first, weights in _few_rows(system, few, ridge):
+            done = first + weights.shape[2]
+            yield finished(first, weights)
+    for first, weights in _many_rows(system, counts, done, ridge):
+        yield finished(first, weights)

@@ -1,0 +1,136 @@
+"""A least-squares problem, the fits made of it, and when a factorisation can be trusted."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import lru_cache
+
+import numpy as np
+
+from ddtorch.lazy import torch
+from ddtorch.linalg.columns import WORK_LIMIT, Columns
+
+EPS = float(np.finfo(np.float64).eps)
+# A QR factor loses cond(A) · eps, and a Gram matrix cond(A)² · eps. Past these limits on
+# cond(A)² the SVD takes over, so its answer and its rank cut-off are the ones returned.
+QR_LIMIT = 1e18
+GRAM_LIMIT = 1e8
+
+
+@dataclass(frozen=True)
+class System:
+    """min ‖y − A x‖² + λ‖x‖², for A (T, n, p) and y (T, n, k).
+
+    With `centred`, the n rows are the coordinates of n + 1 samples orthogonal to the constant
+    vector (see `drop_mean`), which is how an unpenalised intercept is fitted.
+    `test` is optional, and lets a path carry predictions instead of weights.
+    """
+
+    columns: Columns
+    y: torch.Tensor
+    loo: bool = False
+    centred: bool = False
+    test: Columns | None = None
+
+    @property
+    def rows(self) -> int:
+        return self.columns.rows
+
+    def to_samples(self, vectors: torch.Tensor) -> torch.Tensor:
+        """Express (T, n, …) vectors per original sample."""
+        if not self.centred:
+            return vectors
+        root = math.sqrt(self.rows + 1)
+        total = vectors.sum(1, keepdim=True) / root
+        return torch.cat([vectors - total / (root + 1), -total], 1)
+
+    def sample_basis(self) -> torch.Tensor:
+        """(1, samples, n): row i is sample i's unit vector in the system's coordinates."""
+        return self.to_samples(torch.eye(self.rows, dtype=self.y.dtype, device=self.y.device)[None])
+
+    def chunks(self, count: int, width: int) -> Iterator[slice]:
+        """Ranges of fits that are small enough to hold and score at once."""
+        trials, rows, outputs = self.y.shape
+        longest = max(rows, width, self.test.rows if self.test else 0)
+        size = min(max(1, WORK_LIMIT // (trials * longest * outputs)), 256)
+        return (slice(low, min(low + size, count)) for low in range(0, count, size))
+
+
+def drop_mean(samples: torch.Tensor) -> torch.Tensor:
+    """(T, n, …) to (T, n − 1, …): reflect the constant vector onto the last axis and drop it."""
+    centred = samples - samples.mean(1, keepdim=True)
+    root = math.sqrt(samples.shape[1])
+    return centred[:, :-1] - (centred.sum(1, keepdim=True) / root + centred[:, -1:]) / (root + 1)
+
+
+@dataclass(frozen=True)
+class Fits:
+    """W fits in ascending width. They carry `weights`, or `predictions` and `squared_norm`."""
+
+    index: Sequence[int]  # positions in the request
+    widths: Sequence[int]
+    train_sse: torch.Tensor  # (T, W)
+    weights: torch.Tensor | None = None  # (T, p, W, k), padded with zeros
+    loo_sse: torch.Tensor | None = None  # (T, W)
+    predictions: torch.Tensor | None = None  # (T, m, W, k)
+    squared_norm: torch.Tensor | None = None  # (T, W)
+    ridge: torch.Tensor | None = None  # (T, W), where the penalty was tuned
+
+    def at(self, positions: Sequence[int]) -> Fits:
+        """The same fits, indexed within the larger request that `positions` came from."""
+        return replace(self, index=[positions[i] for i in self.index])
+
+    def predict(self, test: Columns) -> torch.Tensor:
+        """(T, m, W, k) predictions on the test columns that the system was given."""
+        if self.weights is not None:
+            return test.times(self.weights, self.widths)
+        assert self.predictions is not None
+        return self.predictions
+
+    def norm(self) -> torch.Tensor:
+        squared = self.squared_norm if self.weights is None else squares(self.weights)
+        assert squared is not None
+        return squared.sqrt()
+
+
+def squares(values: torch.Tensor) -> torch.Tensor:
+    """(T, ·, W, k) to the (T, W) sums of squares."""
+    return values.square().sum(1).sum(-1)
+
+
+def tail_sums(values: torch.Tensor, dim: int) -> torch.Tensor:
+    """Entry j is the sum of entries j and later; a zero is appended for the empty tail."""
+    padded = torch.cat([values, values.sum(dim, keepdim=True) * 0], dim)
+    return padded.flip(dim).cumsum(dim).flip(dim)
+
+
+def solve_triangular(factor: torch.Tensor, right: torch.Tensor, *, upper: bool) -> torch.Tensor:
+    """factor⁻¹ right, for a right-hand side of shape (T, n, …)."""
+    solved: torch.Tensor = torch.linalg.solve_triangular(factor, right.flatten(2), upper=upper)
+    return solved.unflatten(2, right.shape[2:])
+
+
+def apply(matrix: torch.Tensor, right: torch.Tensor) -> torch.Tensor:
+    """matrix @ right, for a right-hand side of shape (T, n, …)."""
+    return (matrix @ right.flatten(2)).unflatten(2, right.shape[2:])
+
+
+@lru_cache(maxsize=8)
+def _probes(size: int, device: torch.device) -> torch.Tensor:
+    return torch.as_tensor(np.random.default_rng(0).standard_normal((1, size, 4)), device=device)
+
+
+def inverse_traces(lower: torch.Tensor) -> torch.Tensor:
+    """Estimates of ‖L_j⁻¹‖²_F for each leading block j of L: (T, n). NaN if L is singular."""
+    probes = _probes(lower.shape[1], lower.device)
+    return solve_triangular(lower, probes, upper=False).square().mean(-1).cumsum(1)
+
+
+def trusted_cholesky(gram: torch.Tensor) -> torch.Tensor | None:
+    """The lower factor of a Gram matrix, unless rounding would spoil it in some trial."""
+    lower: torch.Tensor
+    lower, failed = torch.linalg.cholesky_ex(gram)
+    condition = gram.diagonal(dim1=1, dim2=2).amax(1) * inverse_traces(lower)[:, -1]
+    return lower if not failed.any() and (condition < GRAM_LIMIT).all() else None
