@@ -24,7 +24,9 @@ def as_matrix(name: str, values: Any, *, vector: bool = False, device: Any = Non
         try:
             values = np.asarray(values)
             require(values.dtype.kind != "c", "they are complex")
-            values = np.require(values, np.float64, ["W"] if min(values.strides, default=0) >= 0 else ["W", "C"])
+            values = np.require(
+                values, np.float64, ["W"] if min(values.strides, default=0) >= 0 else ["W", "C"]
+            )
         except (TypeError, ValueError) as error:
             raise InputError(f"{name} must hold real numbers: {error}.") from error
     require(not torch.as_tensor(values).is_complex(), f"{name} must hold real numbers.")
@@ -42,7 +44,9 @@ def as_matrix(name: str, values: Any, *, vector: bool = False, device: Any = Non
     return matrix
 
 
-def _pair(A: Any, y: Any, suffix: str = "", device: Any = None) -> tuple[torch.Tensor, torch.Tensor]:
+def _pair(
+    A: Any, y: Any, suffix: str = "", device: Any = None
+) -> tuple[torch.Tensor, torch.Tensor]:
     matrix = as_matrix(f"A{suffix}", A, device=device)
     targets = as_matrix(f"y{suffix}", y, vector=True, device=matrix.device)
     require(

@@ -1,5 +1,9 @@
-"""The error that users see as one short message."""
+"""The errors that users see as one short message."""
 
 
 class InputError(ValueError):
     """A setting, array or file cannot be used. The message names the cause and the mend."""
+
+
+class RankError(RuntimeError):
+    """One of the processes of a distributed run ended early."""

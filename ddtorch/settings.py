@@ -6,6 +6,7 @@ import hashlib
 import json
 import math
 import os
+import pkgutil
 import types
 from collections.abc import Mapping
 from dataclasses import dataclass, field, fields
@@ -36,6 +37,14 @@ def setting(
 def require(condition: object, message: str) -> None:
     if not condition:
         raise InputError(message)
+
+
+def imported(target: Any, key: str) -> Any:
+    """The class or function at a dotted path; one that is already imported is returned as is."""
+    try:
+        return pkgutil.resolve_name(target) if isinstance(target, str) else target
+    except (ImportError, AttributeError, ValueError) as error:
+        raise InputError(f"{key}={target} cannot be imported: {error}.") from error
 
 
 def digest(value: Any) -> str:

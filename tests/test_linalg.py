@@ -101,7 +101,11 @@ def test_structured_input_needs_few_svds(kind, monkeypatch):
 @pytest.mark.parametrize("intercept", [False, True])
 def test_leave_one_out_equals_refitting(kind, ridges, intercept):
     A, y, _, _ = make(kind, 14, 60)
-    widths = [1, 6, 12, 13, 14, 15, 22, 40, 41, 60] if len(ridges) > 1 else list(range(1, 61, 1 if ridges == [0] else 3))
+    widths = (
+        [1, 6, 12, 13, 14, 15, 22, 40, 41, 60]
+        if len(ridges) > 1
+        else list(range(1, 61, 1 if ridges == [0] else 3))
+    )
     prepare = drop_mean if intercept else torch.clone
     matrix, targets = prepare(torch.tensor(A)[None]), prepare(torch.tensor(y)[None])
     system = System(Columns.of(matrix), targets, loo=True, centred=intercept)

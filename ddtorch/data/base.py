@@ -49,7 +49,9 @@ class Problem:
         real = self.test[0] if test else self.inputs.whole()
         if not fakes:
             return real
-        return torch.cat([self.fakes(0, fakes, test=test), real.expand(len(self.targets), -1, -1)], 2)
+        return torch.cat(
+            [self.fakes(0, fakes, test=test), real.expand(len(self.targets), -1, -1)], 2
+        )
 
     @cached_property
     def typical_inputs(self) -> torch.Tensor:
@@ -71,6 +73,7 @@ class Data(Settings):
     the first rows drawn for a larger one."""
 
     prefix: ClassVar[str] = "data."
+    has_truth: ClassVar[bool] = False
     fitted_to_sample: ClassVar[bool] = False  # preprocessing depends on the training rows
 
     n: int | tuple[int, ...] | None = setting(

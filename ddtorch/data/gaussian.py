@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from dataclasses import dataclass, replace
 from functools import lru_cache
-from typing import Literal
+from typing import ClassVar, Literal
 
 import numpy as np
 
@@ -22,6 +22,8 @@ from ddtorch.settings import Array, require, setting
 @dataclass(frozen=True, kw_only=True)
 class Gaussian(Data):
     """y = aᵀx + noise, with independent coefficients and noise for each output."""
+
+    has_truth: ClassVar[bool] = True
 
     dim: int | None = setting(400, "true features; null follows width", least=1, most=10**7)
     signal: float = setting(1.0, "‖x‖² of each output", least=0)
@@ -114,7 +116,9 @@ class Gaussian(Data):
         """Each coefficient's square, and the power left beyond the last."""
         dim = self.inputs
         if self.decay is not None:
-            left = theory.decayed_power(np.arange(dim + 1) / self.samples(), self.signal, self.decay)
+            left = theory.decayed_power(
+                np.arange(dim + 1) / self.samples(), self.signal, self.decay
+            )
             return -np.diff(left), float(left[-1])
         if self.band is None or self.band == (0, dim):
             return np.full(dim, self.signal / dim), 0.0
@@ -128,9 +132,13 @@ class Gaussian(Data):
 
         def drawn(source: Draws, name: str) -> torch.Tensor:
             if self.prior is not None:
-                return draws.tensor(laws.given_root(self.prior, dim)) @ source.rows(name, dim, outputs)
+                return draws.tensor(laws.given_root(self.prior, dim)) @ source.rows(
+                    name, dim, outputs
+                )
             signs = source.rows(name, dim, outputs, "rademacher")
-            return signs * (draws.tensor(np.sqrt(self._powers()[0]))[:, None] if given is None else given)
+            return signs * (
+                draws.tensor(np.sqrt(self._powers()[0]))[:, None] if given is None else given
+            )
 
         given = None
         if self.coefficients is not None:
@@ -147,7 +155,9 @@ class Gaussian(Data):
         if self.covariance == "nonlinear":
             mixed = draws.rows(name, rows, self.latent).cpu().numpy() @ _mixing(dim, self.latent).T
             mean, deviation = laws.moments(self.activation)
-            return Columns.of(draws.tensor((laws.ACTIVATIONS[self.activation](mixed) - mean) / deviation))
+            return Columns.of(
+                draws.tensor((laws.ACTIVATIONS[self.activation](mixed) - mean) / deviation)
+            )
         white = Columns(
             lambda start, stop: draws.matrix(name, rows, start, stop, self.entries),
             (len(draws.trials), rows, dim),

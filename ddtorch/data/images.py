@@ -64,7 +64,9 @@ class Images(Data):
         inputs, targets = converted(*train)
         encoding = {"divisor": self.brightest, "classes": list(range(self.outputs))}
         labels = self.relabel(draws, targets)
-        return Problem(self, draws, Columns.of(inputs), labels, lambda: converted(*test), None, encoding)
+        return Problem(
+            self, draws, Columns.of(inputs), labels, lambda: converted(*test), None, encoding
+        )
 
 
 @cache
@@ -124,7 +126,9 @@ class MNIST(Images):
     n: int | tuple[int, ...] = setting(1000, "training samples", least=1)
     n_test: int = setting(10_000, "test samples", least=1, most=10_000)
     root: str | None = setting(
-        None, "holds mnist/ and fashion_mnist/: $DDTORCH_DATA, else the user's cache", identity=False
+        None,
+        "holds mnist/ and fashion_mnist/: $DDTORCH_DATA, else the user's cache",
+        identity=False,
     )
 
     @property

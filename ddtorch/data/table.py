@@ -62,11 +62,15 @@ class Table(Data):
 
     @cached_property
     def content(self) -> _Content:
-        require(self.path and self.target, "data=table needs data.path=FILE and data.target=COLUMN.")
+        require(
+            self.path and self.target, "data=table needs data.path=FILE and data.target=COLUMN."
+        )
         paths = [Path(path).expanduser() for path in (self.path, self.test_path) if path]
         for path in paths:
             require(path.is_file(), f"{path} is not a file. Check data.path and data.test_path.")
-        stamps = tuple((path.stat().st_mtime_ns, path.stat().st_size, path.resolve()) for path in paths)
+        stamps = tuple(
+            (path.stat().st_mtime_ns, path.stat().st_size, path.resolve()) for path in paths
+        )
         return _load(replace(self, n=None, label_noise=0.0, test_share=0.2), stamps)
 
     def own_identity(self) -> dict[str, Any]:
@@ -87,7 +91,11 @@ class Table(Data):
     @property
     def test_rows(self) -> int:
         separate = self.content.test_rows
-        return max(1, round(self.test_share * len(self.content.rows))) if separate is None else len(separate)
+        return (
+            max(1, round(self.test_share * len(self.content.rows)))
+            if separate is None
+            else len(separate)
+        )
 
     @property
     def pool_rows(self) -> int:
@@ -99,15 +107,25 @@ class Table(Data):
     def check(self, tasks: int) -> None:
         require(tasks == 1, "data=table has one task. Remove tasks.")
         available = self.pool_rows
-        require(available >= 3, f"{self.path} leaves {max(available, 0)} training rows; at least 3 are needed.")
-        require(self.samples() <= available, f"data.n={self.n} is more than the {available} training rows.")
+        require(
+            available >= 3,
+            f"{self.path} leaves {max(available, 0)} training rows; at least 3 are needed.",
+        )
+        require(
+            self.samples() <= available,
+            f"data.n={self.n} is more than the {available} training rows.",
+        )
 
     def sample(self, draws: Draws) -> Problem:
         content, n, count = self.content, self.samples(), len(self.content.inputs)
         (rng,) = draws.generators("train")
         order = rng.permutation(len(content.rows))
         train = content.rows[order[:n]]
-        test = content.rows[order[self.pool_rows :]] if content.test_rows is None else content.test_rows
+        test = (
+            content.rows[order[self.pool_rows :]]
+            if content.test_rows is None
+            else content.test_rows
+        )
         inputs = cells.expanded(train[:, :count], content.inputs)
         encoding = {
             "columns": content.inputs,
@@ -119,7 +137,9 @@ class Table(Data):
 
         def tensors(raw: np.ndarray, rows: np.ndarray) -> Any:
             targets = cells.expanded(rows[:, count:], content.targets)
-            return draws.tensor(cells.standardised(raw, encoding)[None]), draws.tensor(targets[None])
+            return draws.tensor(cells.standardised(raw, encoding)[None]), draws.tensor(
+                targets[None]
+            )
 
         def draw_test() -> Any:
             return tensors(cells.expanded(test[:, :count], content.inputs), test)
@@ -179,9 +199,13 @@ def _load(table: Table, stamps: tuple[tuple[int, int, Path], ...]) -> _Content:
     require(inputs, f"{table.path} has no column left to predict from.")
     one = len(names) == 1
     require(one or table.task != "classification", "data.task=classification takes one target.")
-    classifies = one and (names[0] in declared or _is_classification(table, frame[names[0]], decimal))
+    classifies = one and (
+        names[0] in declared or _is_classification(table, frame[names[0]], decimal)
+    )
     targets = [described(name, classifies) for name in names]
-    classes = _class_names(frame[names[0]], targets[0]["categories"], decimal) if classifies else None
+    classes = (
+        _class_names(frame[names[0]], targets[0]["categories"], decimal) if classifies else None
+    )
 
     arrays = []
     for (_, _, path), (source, own_decimal) in zip(stamps, files, strict=True):

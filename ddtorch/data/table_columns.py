@@ -25,11 +25,15 @@ def find_columns(frame: pd.DataFrame, names: Sequence[str], key: str) -> list[st
     found = []
     for name in map(folded, names):
         part = re.compile(re.escape(name) + r"\[\d+\]")
-        matches = [known[name]] if name in known else [c for k, c in known.items() if part.fullmatch(k)]
+        matches = (
+            [known[name]] if name in known else [c for k, c in known.items() if part.fullmatch(k)]
+        )
         if not matches:
             near = difflib.get_close_matches(name, known, 1)
             listed = ", ".join(map(repr, frame.columns[:12])) + ", …" * (frame.shape[1] > 12)
-            hint = f"Did you mean {known[near[0]]!r}?" if near else f"Its columns are {listed:.300}."
+            hint = (
+                f"Did you mean {known[near[0]]!r}?" if near else f"Its columns are {listed:.300}."
+            )
             raise InputError(f"{key}: the table has no column {name!r}. {hint}")
         found += matches
     return list(dict.fromkeys(found))
@@ -64,7 +68,9 @@ def as_numbers(column: pd.Series, decimal: str) -> pd.Series:
         values = column.astype("float64")
         wrong = np.isinf(values)
     else:
-        typed = column.map(lambda cell: isinstance(cell, float | int) and not isinstance(cell, bool))
+        typed = column.map(
+            lambda cell: isinstance(cell, float | int) and not isinstance(cell, bool)
+        )
         text = as_text(column.mask(typed.astype(bool))).str.replace("−", "-")
         text = text.mask(text.isin(_MISSING))
         group = "[, '’]" if decimal == "." else "[. '’]"
@@ -72,7 +78,9 @@ def as_numbers(column: pd.Series, decimal: str) -> pd.Series:
         text = text.mask(grouped, text.str.replace(group, "", regex=True))
         if decimal == ",":
             text = text.str.replace(".", "?").str.replace(",", ".")
-        values = pd.to_numeric(text.astype(object).mask(typed.astype(bool), column), errors="coerce")
+        values = pd.to_numeric(
+            text.astype(object).mask(typed.astype(bool), column), errors="coerce"
+        )
         values = values.astype("float64")
         wrong = text.notna() & ~np.isfinite(values)
     if wrong.any():
@@ -99,7 +107,11 @@ def typed(frame: pd.DataFrame, columns: Sequence[dict[str, Any]], decimal: str) 
     """The described columns as floats: numbers, or category codes with −1 for an unseen one."""
     result = {}
     for column in columns:
-        (name,) = find_columns(frame, [column["name"]], "Missing column") if column["name"] not in frame else (column["name"],)
+        (name,) = (
+            find_columns(frame, [column["name"]], "Missing column")
+            if column["name"] not in frame
+            else (column["name"],)
+        )
         if "categories" in column:
             text = as_text(frame[name])
             codes = pd.Index(column["categories"]).get_indexer(text)

@@ -45,7 +45,9 @@ def decimal_mark(cells: Sequence[Any], suspect_points: bool = False) -> str:
     proofs, doubts = {}, {}
     for mark in ".,":
         other = "," if mark == "." else r"\."
-        number = re.compile(rf"[-+−]?(\d*|\d{{1,3}}([{other}\s']\d{{3}})+)[{mark}]\d+([eE][-+]?\d+)?")
+        number = re.compile(
+            rf"[-+−]?(\d*|\d{{1,3}}([{other}\s']\d{{3}})+)[{mark}]\d+([eE][-+]?\d+)?"
+        )
         grouped = re.compile(rf"[-+−]?[1-9]\d{{0,2}}[{mark}]\d{{3}}")
         numbers = [text for text in texts if number.fullmatch(text)]
         proofs[mark] = sum(not grouped.fullmatch(text) for text in numbers)
@@ -189,6 +191,8 @@ def read_table(
             frame.index = pd.RangeIndex(1, len(frame) + 1)
         else:
             frame, decimal = _text(path, names, decimal, encoding)
-        return _tidied(frame), decimal or decimal_mark(frame.head(_HEAD).to_numpy().ravel().tolist())
+        return _tidied(frame), decimal or decimal_mark(
+            frame.head(_HEAD).to_numpy().ravel().tolist()
+        )
     except (OSError, ValueError, LookupError, csv.Error, zipfile.BadZipFile) as error:
         raise InputError(f"Cannot read {path}: {str(error).strip().rstrip('.')}.") from error

@@ -145,7 +145,9 @@ class _Path:
                 served = widths[low : index.stop]
                 lengths = [width - self.filled for width in served]
                 duals, on_block = update.solve(self.y, lengths)
-                train, loo = self._errors(duals, None if diagonals is None else diagonals[..., lengths])
+                train, loo = self._errors(
+                    duals, None if diagonals is None else diagonals[..., lengths]
+                )
                 if self.kernel is not None and system.test:
                     predictions = self.kernel @ duals.flatten(2)
                     new = system.test.block(self.filled, served[-1])
@@ -178,7 +180,9 @@ def dual_path(system: System, widths: Sequence[int], ridge: float) -> Iterator[F
         yield spectrum.fit(system, system.y.new_full((len(system.y), 1), ridge)).at([done])
         done += 1
         smallest = torch.where(spectrum.values > 0, spectrum.values, torch.inf).amin(1)
-        clear = ((smallest**2 + ridge) * QR_LIMIT > (spectrum.cutoff[:, 0] / EPS / width) ** 2).all()
+        clear = (
+            (smallest**2 + ridge) * QR_LIMIT > (spectrum.cutoff[:, 0] / EPS / width) ** 2
+        ).all()
         if width < system.rows:
             continue
         stop = done

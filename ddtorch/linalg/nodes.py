@@ -35,7 +35,9 @@ def block_sizes(partitions: int | Sequence[int], params: int) -> tuple[int, ...]
     return tuple(sizes)
 
 
-def checked_damping(nodes: int, aggregation: float | None, sigma: float | None) -> tuple[float, float]:
+def checked_damping(
+    nodes: int, aggregation: float | None, sigma: float | None
+) -> tuple[float, float]:
     """φ and σ′. The defaults, 1/K and φK, average the nodes' updates and never diverge."""
     phi = 1 / nodes if aggregation is None else aggregation
     if not 0 < phi <= 1:
@@ -97,7 +99,9 @@ class ExactNodes:
             self.updates += 1 if active is None else active
         step *= self.gain
         if active is not None:
-            step *= active.repeat_interleave(active.new_tensor(self.ranks, dtype=torch.long), 1)[..., None]
+            step *= active.repeat_interleave(active.new_tensor(self.ranks, dtype=torch.long), 1)[
+                ..., None
+            ]
         self.coordinates += step
         return (step.mT @ self.images).mT
 
@@ -107,7 +111,7 @@ class ExactNodes:
         return rates[..., None], vectors
 
     def run(self, residual: torch.Tensor, rounds: int) -> torch.Tensor:
-        """The residual after `rounds` rounds, when every block is here and always active.
+        """The summed messages of `rounds` rounds, when every block is here and always active.
 
         At λ = 0 the update is linear in r, so a long run is one update on r_0 + … + r_{rounds−1},
         which has a closed form in the eigenvectors of one round.
@@ -116,10 +120,11 @@ class ExactNodes:
         if not self.penalised and (rounds - 2) * rank > rows * rows // 16:
             rates, vectors = self._round_spectrum
             summed = vectors @ (repeated_steps(rates, rounds) * (vectors.mT @ residual))
-            return residual - self.update(summed)
+            return self.update(summed)
+        current = residual.clone()
         for _ in range(rounds):
-            residual = residual - self.update(residual)
-        return residual
+            current -= self.update(current)
+        return residual - current
 
     def weights(self) -> list[torch.Tensor]:
         # The penalty shrinks what a block's rows cannot see by 1 − φ at each update.

@@ -52,7 +52,9 @@ class _Shifted:
             half = solve_triangular(lower, right, upper=False)
             solutions.append(solve_triangular(lower.mT, half, upper=True))
             if self.probe is not None:
-                diagonals.append(solve_triangular(lower, self.probe.mT, upper=False).square().sum(1))
+                diagonals.append(
+                    solve_triangular(lower, self.probe.mT, upper=False).square().sum(1)
+                )
         return torch.stack(solutions, 2), torch.stack(diagonals, 2) if diagonals else None
 
 

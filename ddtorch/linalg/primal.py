@@ -185,8 +185,12 @@ class _Factor:
 def _joined(parts: list[Fits]) -> Fits:
     if len(parts) == 1:
         return parts[0]
-    present = [name for name in ("train_sse", "weights", "loo_sse") if vars(parts[0])[name] is not None]
-    return replace(parts[0], **{name: torch.cat([vars(p)[name] for p in parts]) for name in present})
+    present = [
+        name for name in ("train_sse", "weights", "loo_sse") if vars(parts[0])[name] is not None
+    ]
+    return replace(
+        parts[0], **{name: torch.cat([vars(p)[name] for p in parts]) for name in present}
+    )
 
 
 def _factorise(system: System, widths: Sequence[int], ridge: float) -> tuple[list[_Factor], int]:

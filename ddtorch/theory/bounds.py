@@ -77,6 +77,8 @@ def cocoa_bound(
         predictor = along / np.maximum(values, 1e-12 * values[-1] + 1e-300)
         unexplained = (moment * truth).sum(-1) + noise - (predictor * along).sum(-1)
         scatter = np.sqrt(np.maximum(unexplained, 0)) * (np.sqrt(min(n, size)) + t)
-        reach = np.linalg.norm(predictor, axis=-1) + ratio(scatter, _smallest(n, size, t) * floor**0.5)
+        reach = np.linalg.norm(predictor, axis=-1) + ratio(
+            scatter, _smallest(n, size, t) * floor**0.5
+        )
         total = total + (np.linalg.norm(truth[..., own], axis=-1) + reach / len(sizes)) ** 2
     return np.asarray(noise + np.linalg.eigvalsh(sigma)[-1] * total)

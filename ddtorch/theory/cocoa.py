@@ -25,7 +25,9 @@ def _round(
     return np.asarray(np.where(kept > 0, errors, 0) * kept + amplified / nodes**2)
 
 
-def cocoa_risk(n: ArrayLike, sizes: ArrayLike, powers: ArrayLike, noise_var: ArrayLike) -> np.ndarray:
+def cocoa_risk(
+    n: ArrayLike, sizes: ArrayLike, powers: ArrayLike, noise_var: ArrayLike
+) -> np.ndarray:
     """Exact risk on one task. `sizes` and `powers` (‖x_k‖²) have the blocks on their last axis.
 
     With ρ_k = min(p_k, n)/p_k and g_k = min(p_k, n)/(|p_k − n| − 1), it is

@@ -1,0 +1,197 @@
+"""What a user states (`Experiment`), and one fully resolved point of it (`Point`)."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field, fields
+from functools import cached_property
+from typing import Any, ClassVar, Literal
+
+from ddtorch.data import Data
+from ddtorch.errors import InputError
+from ddtorch.lazy import torch
+from ddtorch.models import FeatureModel, Linear, LinearModel, Model
+from ddtorch.settings import Settings, digest, imported, require, setting
+from ddtorch.solvers import Solver
+
+_COUNT = 2**31 - 1
+_UNUSED = {"intercept": False, "loo": False, "partitions": 1, "pool": None, "ridge": 0, "tasks": 1}
+
+
+@dataclass(frozen=True, kw_only=True)
+class Plot(Settings):
+    """How the figure is drawn."""
+
+    prefix: ClassVar[str] = "plot."
+
+    x: str | None = setting(None, "column on the horizontal axis; null picks a swept key")
+    y: str | tuple[str, ...] | None = setting(None, "columns to draw, a panel for each")
+    title: str | None = setting(None, "above the figure")
+    claim: str | None = setting(None, "what the experiment should show; printed at the end")
+    fits: tuple[int, ...] = setting(
+        (), "widths whose fitted functions to draw, for one input", least=1
+    )
+    pdf: bool = setting(False, "write a PDF beside each PNG")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Experiment(Settings):
+    """A model, data and a solver, with the sizes and penalty to fit. Null means the default."""
+
+    model: Model = field(default_factory=Linear)
+    data: Data | None = None
+    solver: Solver | None = None
+    plot: Plot = field(default_factory=Plot)
+
+    width: int | None = setting(None, "real features, hidden units or leaves", least=1)
+    fake_features: int = setting(0, "independent N(0, 1) columns or inputs", least=0)
+    ridge: float | Literal["optimal", "loo"] = setting(0.0, "λ in ‖y − Ax‖² + λ‖x‖²", least=0)
+    partitions: int | tuple[int, ...] | Literal["auto"] = setting(
+        1, "CoCoA: blocks, or their sizes"
+    )
+    tasks: int = setting(1, "tasks learnt one after another", least=1, most=1000)
+    passes: int = setting(1, "times the task sequence is repeated", least=1, most=10_000)
+    shuffle_tasks: bool = setting(False, "visit the tasks in a new order in each pass")
+    intercept: bool | None = setting(None, "fit an unpenalised intercept; null: for tables")
+    seed: int = setting(0, "base of every random stream", least=0, most=2**32 - 1)
+    trials: int = setting(1, "independent repetitions", least=1, most=_COUNT, identity=False)
+    loo: bool | None = setting(None, "add `loo_mse`; null: for tables")
+    bias_variance: bool = setting(False, "add the measured and predicted bias and variance")
+    theory: bool = setting(True, "add `theory_mse` where a formula applies")
+    confidence: float = setting(0.95, "probability with which bounds hold", above=0, most=0.999999)
+    pool: int | None = setting(None, "labelled samples from which to predict the risk", least=2)
+    device: Literal["auto", "cpu", "cuda"] = setting("auto", "where to compute", identity=False)
+    out: str | None = setting(None, "the folder to write to", identity=False)
+    checkpoint_seconds: float = setting(30.0, "between checkpoints", least=0, identity=False)
+
+    def resolve(self) -> Point:
+        """Fill in the defaults that depend on the model and the data, and check the whole."""
+        return resolved({f.name: getattr(self, f.name) for f in fields(self)})
+
+
+def resolved(values: dict[str, Any]) -> Point:
+    """The point with these values of `Experiment`'s fields; `model` must be among them."""
+    model: Model = values["model"]
+    data: Data = values.get("data") or model.default_data()
+    solver = values.get("solver") or imported(model.default_solver, "solver")()
+    is_table = data.fitted_to_sample
+    defaults = {
+        "intercept": is_table and "intercept" not in model.lacks,
+        "loo": is_table and isinstance(model, FeatureModel) and "loo" not in solver.lacks,
+    }
+    if values.get("width") is None:
+        defaults["width"] = model.default_width(data)  # type: ignore[assignment]
+    filled = {key: value for key, value in defaults.items() if values.get(key) is None}
+    return Point(**{**values, **filled, "data": data, "solver": solver})
+
+
+@dataclass(frozen=True, kw_only=True)
+class Point(Experiment):
+    """An experiment with nothing left to default: one row of the results for each trial."""
+
+    data: Data
+    solver: Solver
+    width: int = setting(1, "", least=1)
+    intercept: bool = False
+    loo: bool = False
+
+    def validate(self) -> None:
+        model, source = self.model, self.source
+        source.check(self.tasks)
+        model.check(self)
+        require(
+            self.solver.fits(model),
+            f"solver={self.solver.label()} cannot fit model={model.label()}. Remove the solver "
+            "to get the model's default.",
+        )
+        for owner in (model, self.solver):
+            for key in owner.lacks:
+                if getattr(self, key) != _UNUSED[key]:
+                    mend = "Use solver=cocoa" if key == "partitions" else "Remove it"
+                    raise InputError(
+                        f"{owner.prefix[:-1]}={owner.label()} cannot use {key}. {mend}."
+                    )
+        require(self.tasks > 1 or self.passes == 1, f"passes={self.passes} needs tasks above 1.")
+        require(
+            not self.intercept or (self.tasks == 1 and self.n > 1),
+            "intercept=true needs one task and at least two samples.",
+        )
+        self._check_options()
+        require(
+            self.solver.ranks == 1 or isinstance(self.ridge, float),
+            f"ridge={self.ridge} needs one process. Give a number.",
+        )
+        self.solver.check(self)
+        if self.device == "cuda":
+            require(
+                torch.cuda.is_available(), "device=cuda, but torch finds no GPU. Use device=cpu."
+            )
+
+    def _check_options(self) -> None:
+        single = self.tasks == 1
+        if self.loo or self.ridge == "loo":
+            require(
+                single and "loo" not in self.solver.lacks,
+                "Leave-one-out needs one task, and solver=exact, gd or sgd.",
+            )
+            require(self.n > 1 + self.intercept, "Leave-one-out needs more samples. Raise data.n.")
+        for asked, key in (
+            (self.ridge == "optimal", "ridge=optimal"),
+            (self.bias_variance, "bias_variance"),
+        ):
+            require(
+                not asked or (self.knows_truth and single),
+                f"{key} needs the true law: model=linear on data=gaussian, with one task and no "
+                "intercept or label noise." + " Try ridge=loo." * (key != "bias_variance"),
+            )
+        if self.pool:
+            require(single and not self.data.label_noise, "pool needs one task and no label noise.")
+            require(
+                2 * self.width <= self.pool <= self.source.pool_rows,
+                f"pool={self.pool} must lie between twice width={self.width} and the "
+                f"{self.source.pool_rows:,} samples that the data has.",
+            )
+        require(
+            not self.plot.fits
+            or (isinstance(self.model, FeatureModel) and self.source.inputs == 1),
+            "plot.fits needs a feature model on data with one input, such as data=wave.",
+        )
+
+    @cached_property
+    def source(self) -> Data:
+        """The data as this point samples it."""
+        return self.data.specialised(self.width, self.tasks)
+
+    @property
+    def n(self) -> int:
+        return self.source.samples()
+
+    @cached_property
+    def params(self) -> int:
+        return self.model.params(self)
+
+    @property
+    def scale(self) -> float:
+        return self.model.scale(self.params) if isinstance(self.model, LinearModel) else 1.0
+
+    @property
+    def knows_truth(self) -> bool:
+        as_drawn = isinstance(self.model, FeatureModel) and self.model.uses_inputs_as_they_are
+        return as_drawn and self.data.has_truth and not self.intercept and not self.data.label_noise
+
+    @cached_property
+    def identity(self) -> dict[str, Any]:
+        return self.model.identity | self.data.identity | self.solver.identity | self.own_identity()
+
+    @cached_property
+    def id(self) -> str:
+        """Names these settings and this data, so that stored rows are never mixed up."""
+        return digest(self.identity)
+
+    def without(self, *keys: str) -> str:
+        """Equal for points that differ only in these keys."""
+        rest = [value for key, value in self.identity.items() if key not in keys]
+        return repr([*rest, self.trials, self.device])
+
+    def memory(self) -> int:
+        """An estimate of the bytes that one trial needs."""
+        return 8 * (self.source.memory() + self.solver.memory(self))

@@ -1,0 +1,1 @@
+"""Design matrices: what a model that is linear in its parameters makes of a problem."""

@@ -1,0 +1,134 @@
+"""Ridge, least squares and LMMSE on data with a known linear law."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from ddtorch import theory
+from ddtorch.data.covariance import given_root
+from ddtorch.data.truth import Truth
+from ddtorch.lazy import torch
+from ddtorch.linalg.columns import Columns
+from ddtorch.linalg.path import fit_one
+from ddtorch.linalg.system import System, squares
+from ddtorch.overlay.rows import Overlay
+from ddtorch.solvers import LMMSE
+from ddtorch.theory.numbers import ratio
+
+
+def _truth(overlay: Overlay) -> Truth:
+    truth = overlay.job.problem().truth
+    assert truth is not None
+    return truth
+
+
+def _ridges(overlay: Overlay, position: int) -> np.ndarray:
+    """(T,). A penalty tuned by leave-one-out tends to the optimal one."""
+    point, penalty = overlay.job.points[position], overlay.penalties[position]
+    if isinstance(penalty, str):
+        return _truth(overlay).optimal_ridge(point.n, point.width, point.fake_features)
+    return np.full(len(overlay.job.trials), penalty)
+
+
+def _put_decomposition(overlay: Overlay, index: list[int], risk: theory.Decomposition) -> None:
+    if overlay.job.lead.bias_variance:
+        overlay.put(index, theory_bias=risk.bias, theory_variance=risk.variance)
+
+
+def _isotropic(overlay: Overlay, index: list[int], *, ridgeless: bool) -> None:
+    truth, points = _truth(overlay), [overlay.job.points[j] for j in index]
+    n, width, fakes = np.array([(p.n, p.width, p.fake_features) for p in points]).T
+    powers = truth.included_power.cpu().numpy()
+    law = powers[:, width], truth.missing_power.cpu().numpy()[:, width], truth.noise_var
+    ridge = np.stack([_ridges(overlay, j) for j in index], 1)
+    if ridgeless and truth.gaussian:
+        parts = theory.mismatch_risk(n, width, fakes, *law)
+        last = powers[:, width] - powers[:, width - 1]
+        overlay.put(
+            index,
+            theory_mse=parts.risk,
+            theory_kind="exact",
+            theory_included=parts.included,
+            theory_fake=parts.fake,
+            theory_missing=parts.missing,
+            theory_drop_one=theory.drop_one_change(n, width, fakes, *law, last),
+        )
+        bias = law[0] * np.maximum(1 - n / (width + fakes), 0)
+        _put_decomposition(
+            overlay,
+            index,
+            theory.Decomposition(parts.risk, bias, parts.included + parts.fake - bias),
+        )
+        return
+    risk = theory.ridge_risk(n, width + fakes, ridge, *law)
+    overlay.put(index, theory_mse=risk.risk, theory_kind="asymptotic")
+    _put_decomposition(overlay, index, risk)
+    fixed = np.array([overlay.penalties[j] != "loo" for j in index])
+    if truth.gaussian and truth.coefficients.shape[2] == 1 and fixed.any():
+        bound = theory.ridge_bound(n, width + fakes, ridge, *law, overlay.job.lead.confidence)
+        overlay.put(index, bound_mse=np.where(fixed, bound, np.nan))
+
+
+def _correlated(
+    overlay: Overlay, position: int, ridge: np.ndarray, prior: torch.Tensor | None = None
+) -> None:
+    truth, point = _truth(overlay), overlay.job.points[position]
+    unexplained = truth.missing_power[:, point.width].cpu().numpy() + truth.noise_var
+    if truth.root is not None and truth.gaussian and prior is None and not ridge.any():
+        rank = int(truth.root.diagonal()[: point.width].count_nonzero()) + point.fake_features
+        if rank <= point.n:  # least squares does not depend on the covariance
+            variance = ratio(unexplained * rank, point.n - rank - 1)[:, None]
+            risk = theory.Decomposition(
+                unexplained[:, None] + variance, np.zeros_like(variance), variance
+            )
+            overlay.put([position], theory_mse=risk.risk, theory_kind="exact")
+            _put_decomposition(overlay, [position], risk)
+            return
+    values, powers = truth.modes(point.width, point.fake_features, prior)
+    shared = ridge[:1] if (ridge == ridge[0]).all() else ridge
+    risk = theory.covariance_risk(
+        point.n, values, powers[:, None], unexplained[:, None], shared[:, None]
+    )
+    overlay.put([position], theory_mse=risk.risk, theory_kind="asymptotic")
+    _put_decomposition(overlay, [position], risk)
+
+
+def attach(overlay: Overlay) -> None:
+    job, index = overlay.job, overlay.ridge_solutions
+    if _truth(overlay).root is None:
+        for ridgeless in (True, False):
+            if chosen := [j for j in index if (overlay.penalties[j] == 0) == ridgeless]:
+                _isotropic(overlay, chosen, ridgeless=ridgeless)
+    else:
+        for position in index:
+            _correlated(overlay, position, _ridges(overlay, position))
+    for position, point in enumerate(job.points):
+        # An assumed prior R Rᵀ with white noise is ridge on the features A R.
+        if isinstance(point.solver, LMMSE) and not point.solver.is_direct(point):
+            noise = point.solver.noise(point)
+            if isinstance(noise, float):
+                root = job.draws.tensor(given_root(point.solver.prior, point.params))
+                _correlated(overlay, position, np.array([noise]), root)
+
+
+def measure_bias_variance(overlay: Overlay) -> None:
+    """Refit on the part of y that the included inputs explain. That fit is E[x̂ | A]: its error
+    is the bias, and its distance from the fit on y is an unbiased estimate of the variance."""
+    job, truth = overlay.job, _truth(overlay)
+    problem = job.problem()
+    for position in overlay.ridge_solutions if "ridge_value" in job.scores else ():
+        point = job.points[position]
+        n, width, fakes = point.n, point.width, point.fake_features
+        real, best = problem.inputs.hold().block(0, width)[:, :n], truth.whitened[:, :width]
+        if truth.root is not None:
+            best = torch.linalg.pinv(truth.root[:width, :width].T) @ best
+        clean = real @ best
+        matrix = torch.cat([problem.fakes(0, fakes)[:, :n], real], 2)
+        system = System(Columns.of(matrix), torch.cat([clean, problem.targets[:, :n] - clean], 2))
+        weights, _ = fit_one(system, job.draws.tensor(job.scores["ridge_value"][position]))
+        expected, scatter = weights[:, :, None].chunk(2, 3)
+        bias = truth.included_error(
+            expected[:, fakes:], torch.ones_like(expected[:1, fakes:])
+        ) + squares(expected[:, :fakes])
+        variance = squares(truth.whiten(scatter[:, fakes:])) + squares(scatter[:, :fakes])
+        overlay.put([position], bias=bias.cpu().numpy(), variance=variance.cpu().numpy())

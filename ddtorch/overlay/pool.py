@@ -1,0 +1,65 @@
+"""The risk on real data, from feature moments estimated on a labelled pool."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from ddtorch import theory
+from ddtorch.lazy import torch
+from ddtorch.linalg.columns import add_outer
+from ddtorch.linalg.system import EPS
+from ddtorch.models import FeatureModel
+from ddtorch.overlay.rows import Overlay
+
+_ROWS_AT_ONCE = 2048
+
+
+def _moments(overlay: Overlay) -> torch.Tensor:
+    """The lower triangle of E[v vᵀ] for v = (features, targets): (T, p + k, p + k)."""
+    job, lead = overlay.job, overlay.job.lead
+    assert isinstance(lead.model, FeatureModel) and lead.pool
+    problem = lead.source.with_samples(lead.pool).sample(job.draws)
+    drawn, inputs = lead.model.draw(job.problem(), 0, lead.width), problem.inputs.whole()
+    size = lead.width + problem.targets.shape[2]
+    second, first = (
+        inputs.new_zeros(len(inputs), size, size),
+        inputs.new_zeros(len(inputs), size, 1),
+    )
+    for rows, targets in zip(
+        inputs.split(_ROWS_AT_ONCE, 1), problem.targets.split(_ROWS_AT_ONCE, 1), strict=True
+    ):
+        joined = torch.cat([lead.model.features(rows, drawn), targets], 2).mT
+        add_outer(second, joined)
+        first += joined.sum(2, keepdim=True) / lead.pool
+    return second / lead.pool - lead.intercept * first * first.mT
+
+
+def attach(overlay: Overlay) -> None:
+    job, index = overlay.job, overlay.ridge_solutions
+    if not index:
+        return
+    moments, widest, pool = _moments(overlay), job.lead.width, job.lead.pool or 0
+    target_power = moments.diagonal(dim1=1, dim2=2)[:, widest:].sum(1).cpu().numpy()
+    for width in sorted({job.points[j].width for j in index}):
+        values, vectors = torch.linalg.eigh(moments[:, :width, :width])
+        kept = values > EPS * width * values[:, -1:]
+        explained = (moments[:, widest:, :width] @ vectors).square().sum(1) / values
+        eigenvalues, powers, real = (
+            x.cpu().numpy() for x in (values * kept, torch.where(kept, explained, 0), kept)
+        )
+        # Each fitted mode absorbs 1/N of the noise; give that back.
+        noise = np.maximum(target_power - powers.sum(1), 0) * pool / (pool - real.sum(1))
+        powers = powers - real * noise[:, None] / pool
+        for position in (j for j in index if job.points[j].width == width):
+            point, penalty = job.points[position], overlay.penalties[position]
+            n, spare = point.n - point.intercept, ((0, 0), (0, point.fake_features))
+            law = np.pad(eigenvalues, spare, constant_values=1), np.pad(powers, spare), noise
+            if isinstance(penalty, float):
+                ridge = np.array(penalty / point.scale**2)
+            else:
+                ridge = np.array(
+                    [theory.tuned_ridge(n, *trial) for trial in zip(*law, strict=True)]
+                )
+            # An intercept is one more fitted column, which multiplies the risk by 1 + 1/n.
+            risk = theory.covariance_risk(n, *law, ridge).risk * (1 + point.intercept / point.n)
+            overlay.put([position], theory_mse=risk[:, None], theory_kind="asymptotic")

@@ -1,0 +1,142 @@
+"""A fitted model on disk, with its preprocessing: tensors and plain values only."""
+
+from __future__ import annotations
+
+import os
+import shutil
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from ddtorch import models
+from ddtorch.arrays import as_matrix
+from ddtorch.data import table_columns as cells
+from ddtorch.data.table_files import read_table
+from ddtorch.files import atomic, load_tensors, save_tensors
+from ddtorch.job import Job
+from ddtorch.lazy import pd, torch
+from ddtorch.models.base import Model, State
+from ddtorch.settings import require
+
+
+def on_cpu(value: Any) -> Any:
+    """Compact CPU copies: saving a view would write all the memory behind it."""
+    if isinstance(value, dict):
+        return {key: on_cpu(item) for key, item in value.items()}
+    return (
+        value.detach().cpu().clone(memory_format=torch.contiguous_format)
+        if torch.is_tensor(value)
+        else value
+    )
+
+
+def save_model(job: Job, out: Path) -> None:
+    point = job.lead
+    content = {
+        "settings": point.identity,
+        "inputs": point.source.inputs,
+        "encoding": job.problem().encoding,
+        "state": on_cpu(job.model),
+    }
+    save_tensors(content, out / "models" / f"{point.id}.pt")
+
+
+def make_current(out: Path, point: str) -> bool:
+    """Make a point's model the one that `load_model(out)` opens, if it has one."""
+    source = out / "models" / f"{point}.pt"
+    if source.exists():
+        with atomic(out / "model.pt") as scratch:
+            shutil.copyfile(source, scratch)
+    return source.exists()
+
+
+@dataclass(frozen=True, repr=False)
+class FittedModel:
+    """Predicts from raw rows: a DataFrame, records, a table's path, or an array in column order."""
+
+    model: Model
+    settings: dict[str, Any]
+    inputs: int
+    encoding: dict[str, Any]
+    state: State
+
+    def __repr__(self) -> str:
+        return f"FittedModel({self.model.label()}, width={self.settings['width']}, ridge={self.settings['ridge']})"
+
+    def _encoded(self, rows: Any) -> torch.Tensor:
+        columns, decimal = self.encoding.get("columns"), self.encoding.get("decimal", ".")
+        if columns is None:
+            matrix = as_matrix("rows", rows, vector=self.inputs == 1, device="cpu")
+            require(
+                matrix.shape[1] == self.inputs,
+                f"rows has {matrix.shape[1]} columns; the model takes {self.inputs}.",
+            )
+            scaled: torch.Tensor = matrix / self.encoding.get("divisor", 1)
+            return scaled
+        names = [column["name"] for column in columns]
+        if isinstance(rows, str | os.PathLike):
+            frame, decimal = read_table(Path(rows).expanduser(), names)
+        else:
+            single = isinstance(rows, dict) and all(np.ndim(value) == 0 for value in rows.values())
+            frame = pd.DataFrame([rows] if single else rows).reset_index(drop=True).infer_objects()
+            if isinstance(frame.columns, pd.RangeIndex):
+                require(
+                    frame.shape[1] == len(names),
+                    f"rows has {frame.shape[1]} columns; the model takes {len(names)}: {', '.join(names):.300}.",
+                )
+                frame.columns = names
+        values = cells.typed(frame, columns, decimal)
+        if not self.encoding["fill"]:
+            cells.refuse_missing(values, "Fill it in, or train with data.missing=fill.")
+        return torch.as_tensor(
+            cells.standardised(cells.expanded(values.to_numpy(), columns), self.encoding)
+        )
+
+    def scores(self, rows: Any) -> np.ndarray:
+        """(m, k) float64 outputs: the targets, or a score for each of `classes`."""
+        return self.model.predict(self.state, self._encoded(rows)).numpy()
+
+    @property
+    def classes(self) -> list[Any] | None:
+        return self.encoding.get("classes")
+
+    def predict(self, rows: Any) -> np.ndarray:
+        """(m,) class labels or values, or (m, k) values for several targets."""
+        scores = self.scores(rows)
+        if self.classes:
+            return np.asarray(np.array(self.classes)[scores.argmax(1)])
+        return scores[:, 0] if scores.shape[1] == 1 else scores
+
+    __call__ = predict
+
+
+def load_model(out: str | os.PathLike[str], model: Model | None = None) -> FittedModel:
+    """Open `out/model.pt`, or a file from `out/models/`.
+
+    The file never names code to import. If your own model class or network made it, pass that
+    as `model`, for example `MLP(network=make_net)`.
+    """
+    path = Path(out).expanduser()
+    path = path / "model.pt" if path.is_dir() else path
+    require(
+        path.is_file(),
+        f"{path} does not exist. A single run saves a model, and so does a sweep with loo=true.",
+    )
+    saved = load_tensors(path)
+    require("state" in saved, f"{path} is a training checkpoint, not a finished model.")
+    settings = saved["settings"]
+    if model is None:
+        kinds = {kind.label(): kind for kind in (getattr(models, name) for name in models.__all__)}
+        require(
+            settings["model"] in kinds and not settings.get("model.network"),
+            f"{path} was made by your own code. Pass that model: load_model(out, model=…).",
+        )
+        options = {
+            key.removeprefix("model."): value
+            for key, value in settings.items()
+            if key.startswith("model.")
+        }
+        model = kinds[settings["model"]](**options)
+    return FittedModel(model, settings, saved["inputs"], saved["encoding"], saved["state"])

@@ -1,0 +1,120 @@
+"""A sweep from its checked points to its table."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import time
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
+from pathlib import Path
+
+from tqdm import tqdm
+
+from ddtorch.experiment import Point
+from ddtorch.lazy import pd
+from ddtorch.results.part import Part
+from ddtorch.results.store import Store
+from ddtorch.settings import require
+from ddtorch.sweeps import processes
+from ddtorch.sweeps.plan import Unit, plan
+from ddtorch.sweeps.publish import Publisher
+from ddtorch.sweeps.work import Worker
+
+Executor = Callable[[Sequence[Unit], Worker], Iterator[Part]]
+
+
+def serial(units: Sequence[Unit], worker: Worker) -> Iterator[Part]:
+    for unit in units:
+        yield from worker.parts(unit)
+
+
+class Sweep:
+    """Everything that can be refused is refused on construction, before any work or any file."""
+
+    def __init__(
+        self,
+        points: Sequence[Point],
+        swept: Sequence[str],
+        say: Callable[[str], None] | None = None,
+    ) -> None:
+        self.points, self.swept, self.say = points, swept, say
+        self.units = plan(points)
+        out = points[0].out
+        self.out = Path(out).expanduser().absolute() if out else None
+        require(not (self.out and self.out.is_file()), f"out={out} is a file. Name a folder.")
+        for data in {point.data: None for point in points}:
+            data.prepare()
+
+    def run(self, execute: Executor = serial) -> pd.DataFrame:
+        """This sweep's rows. Under torchrun, the ranks after the first return none."""
+        worker = Worker(self.out, keeps_model=len(self.points) == 1 and self.out is not None)
+        if processes.launched_ranks() == 1:
+            store = Store(self.out)
+            return self._collect(store, self._missing(store), worker, self._with_ranks(execute))
+        size = processes.launched_ranks()
+        require(
+            all(p.solver.ranks == size for p in self.points),
+            f"solver.processes must be torchrun's {size}. Remove it.",
+        )
+        with processes.process_group(self.points[0].device, int(os.environ.get("LOCAL_RANK", 0))):
+            store = Store(self.out if os.environ["RANK"] == "0" else None)
+            finished = processes.from_first_rank(lambda: dict(store.finished()))
+            todo = [rest for unit in self.units for rest in unit.missing(finished)]
+            if os.environ["RANK"] == "0":
+                return self._collect(store, todo, worker, serial)
+            list(serial(todo, worker))
+            return pd.DataFrame({"status": []})
+
+    def _missing(self, store: Store) -> list[Unit]:
+        finished = store.finished()
+        return [rest for unit in self.units for rest in unit.missing(finished)]
+
+    @staticmethod
+    def _with_ranks(execute: Executor) -> Executor:
+        def run(units: Sequence[Unit], worker: Worker) -> Iterator[Part]:
+            for size in sorted({unit.points[0].solver.ranks for unit in units}):
+                own = [unit for unit in units if unit.points[0].solver.ranks == size]
+                yield from (
+                    execute(own, worker) if size == 1 else processes.spawned(own, worker, size)
+                )
+
+        return run
+
+    def _collect(
+        self, store: Store, todo: list[Unit], worker: Worker, execute: Executor
+    ) -> pd.DataFrame:
+        total, left = sum(unit.rows for unit in self.units), sum(unit.rows for unit in todo)
+        if self.say:
+            notice = next((line for p in self.points if (line := p.solver.notice(p))), None)
+            for line in filter(
+                None,
+                (
+                    notice,
+                    f"{total - left} of {total} rows are already in {self.out}." * (left < total),
+                ),
+            ):
+                self.say(line)
+        publisher = Publisher(self.points, self.swept, store, self.out)
+        publisher.write_config()
+        done, next_table = total - left, time.monotonic()
+        with tqdm(total=total, initial=done, unit="row", leave=False, disable=None) as bar:
+            worker = replace(
+                worker, on_rows=bar.update, on_curve=publisher.live_curve if self.out else None
+            )
+            try:
+                for part in execute(todo, worker):
+                    store.add(part)
+                    done += len(part.tables["rows"]["trial"])
+                    bar.update(done - bar.n)
+                    # Rewriting the table may take a tenth of the time, however large it grows.
+                    if done < total and (started := time.monotonic()) >= next_table:
+                        publisher.write_table()
+                        next_table = started + 10 * (time.monotonic() - started)
+            except BaseException:
+                with contextlib.suppress(OSError):
+                    publisher.write_table()
+                raise
+            finally:
+                publisher.close()
+        return publisher.finish(self.say)

@@ -1,0 +1,1 @@
+"""The Lightning modules. Importing this package costs seconds, so only training does it."""
