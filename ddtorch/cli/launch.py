@@ -5,10 +5,11 @@ from __future__ import annotations
 import os
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 from hydra.core.plugins import Plugins
 from hydra.types import HydraContext
-from omegaconf import DictConfig
+from omegaconf import DictConfig, OmegaConf
 
 from ddtorch.lazy import torch
 from ddtorch.results.part import Part
@@ -35,8 +36,25 @@ class _Task:
         return list(serial(self.bundles[config.bundle], self.worker))
 
 
-def _keep_ray_private(launcher: DictConfig) -> None:
-    """RAYDOC"""
+def _start_private_ray(options: DictConfig) -> None:
+    """Start Ray on loopback, unless the user names a cluster.
+
+    Left alone, Ray listens on the network, reports usage, and runs an API server that queries
+    cloud metadata addresses even with the dashboard and the reports off. It has no option for
+    that last one, so the server is not started.
+    """
+    os.environ["RAY_USAGE_STATS_ENABLED"] = "0"
+    if options.get("address") or os.environ.get("RAY_ADDRESS"):
+        return
+    os.environ["RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER"] = "0"  # means loopback on every system
+    from unittest import mock
+
+    import ray
+
+    given: Any = OmegaConf.to_container(options, resolve=True)
+    if not ray.is_initialized():
+        with mock.patch("ray._private.node.Node.start_api_server"):
+            ray.init(**given | {"address": "local", "include_dashboard": False})
 
 
 def executor(context: HydraContext, config: DictConfig, most_jobs: int | None) -> Executor:
@@ -46,11 +64,11 @@ def executor(context: HydraContext, config: DictConfig, most_jobs: int | None) -
     cores = os.cpu_count() or 1
     # submitit's local mode has no queue: it starts every job at once.
     all_at_once = kind == "LocalLauncher"
-    if kind == "RayLauncher":
-        _keep_ray_private(config.hydra.launcher)
 
     def launch(units: Sequence[Unit], worker: Worker) -> tuple[list[Part], str]:
         """The parts that came back, and why any did not."""
+        if kind == "RayLauncher":
+            _start_private_ray(config.hydra.launcher.ray.init)
         count = min(len(units), most_jobs or (cores if all_at_once else _CLUSTER_JOBS))
         task = _Task(
             [units[i::count] for i in range(count)],

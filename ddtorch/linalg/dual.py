@@ -116,7 +116,7 @@ class _Path:
 
     def _kernel_pays(self, widths: Sequence[int]) -> bool:
         """Whether predicting through A_test Aᵀ takes fewer operations than through weights."""
-        test, (trials, rows, outputs) = self.system.test, self.y.shape
+        test, (_, rows, outputs) = self.system.test, self.y.shape
         if test is None:
             return False
         by_weights = (rows + test.rows) * sum(widths) * outputs

@@ -32,6 +32,7 @@ _REFERENCES = {
     "test_mse": ("bound_mse", "kernel_mse", "central_mse", "matched_ridge_mse"),
     "test_error": ("kernel_error",),
 }
+_REFERENCE_DASHES = {"bound_mse": 5, "kernel_mse": 3, "kernel_error": 3, "central_mse": 6, "matched_ridge_mse": 7}
 _MOST_MARKS = 40
 
 
@@ -92,6 +93,15 @@ def _look(count: int, index: int) -> dict[str, Any]:
     }
 
 
+def _marked(axes: Axes, x: np.ndarray, rows: pd.DataFrame, column: str) -> list[int]:
+    """Evenly spread points of a dense curve, and its peak."""
+    if len(x) <= _MOST_MARKS or not _has(rows, column):
+        return list(range(len(x)))
+    along = axes.xaxis.get_transform().transform(x)
+    spread = np.searchsorted(along, np.linspace(along[0], along[-1], _MOST_MARKS))
+    return sorted({*spread.tolist(), int(np.nan_to_num(_finite(rows, f"{column}_median")).argmax())})
+
+
 def _draw_series(
     axes: Axes,
     x: np.ndarray,
@@ -102,7 +112,7 @@ def _draw_series(
 ) -> None:
     """The median with its quartiles; where there is theory, that line and the mean as marks."""
     colour, predicted = look["color"], _PREDICTED.get(column)
-    marks: dict[str, Any] = {"markevery": -(-len(x) // _MOST_MARKS), "markerfacecolor": "white"}
+    marks: dict[str, Any] = {"markevery": _marked(axes, x, rows, column), "markerfacecolor": "white"}
     on_theory = _has(rows, predicted) and not (
         column == "test_mse" and (rows["theory_kind"] == "bound").any()
     )
@@ -187,6 +197,10 @@ def _draw_panel(axes: Axes, panel: Panel, curves: Curves, *, names_curves: bool)
     family, summary = list(curves), curves.summary
     columns = panel.columns if len(family) == 1 else panel.columns[:1]
     categories = pd.Index(summary[curves.x].unique())
+    if curves.is_numeric:
+        _scale_x(axes, summary[curves.x].to_numpy(float))
+    else:
+        axes.set_xticks(range(len(categories)), map(shown, categories), rotation=30, ha="right")
     notes: dict[str, dict[str, Any]] = {}
     thresholds = set()
     for index, (label, rows) in enumerate(family):
@@ -202,9 +216,9 @@ def _draw_panel(axes: Axes, panel: Panel, curves: Curves, *, names_curves: bool)
             _draw_series(
                 axes, x, rows, column, look, name if len(columns) > 1 or len(family) > 1 else None
             )
-            for order, reference in enumerate(_REFERENCES.get(column, ())):
+            for reference in _REFERENCES.get(column, ()):
                 if _has(rows, reference):
-                    dashes = {"linestyle": style.DASHES[3 + order], "linewidth": 1.2}
+                    dashes = {"linestyle": style.DASHES[_REFERENCE_DASHES[reference]], "linewidth": 1.2}
                     axes.plot(
                         x, _finite(rows, f"{reference}_median"), color=look["color"], **dashes
                     )
@@ -227,10 +241,6 @@ def _draw_panel(axes: Axes, panel: Panel, curves: Curves, *, names_curves: bool)
         axes.plot(
             [], [], **{"color": style.COLOURS[0] if len(family) == 1 else "0.2"} | look, label=name
         )
-    if curves.is_numeric:
-        _scale_x(axes, summary[curves.x].to_numpy(float))
-    else:
-        axes.set_xticks(range(len(categories)), map(shown, categories), rotation=30, ha="right")
     _scale_y(axes, panel, summary, columns)
     axes.set_xlabel(curves.x)
     axes.set_ylabel(
@@ -238,8 +248,18 @@ def _draw_panel(axes: Axes, panel: Panel, curves: Curves, *, names_curves: bool)
         if len(columns) < len(panel.columns) and columns[0].startswith("test")
         else panel.label
     )
-    if axes.get_legend_handles_labels()[0]:
-        axes.legend(handlelength=2.6)
+
+
+def _add_legends(figure: Figure, *, beside: bool) -> None:
+    """A family of curves leaves no room inside the panels, so it has one legend beside them."""
+    entries = {}
+    for axes in figure.axes:
+        handles, labels = axes.get_legend_handles_labels()
+        entries |= dict(zip(labels, handles, strict=True))
+        if handles and not beside:
+            axes.legend(handlelength=2.6)
+    if beside:
+        figure.axes[-1].legend(entries.values(), entries, loc="upper left", bbox_to_anchor=(1.02, 1), handlelength=2.6)
 
 
 def curve_figure(
@@ -254,21 +274,24 @@ def curve_figure(
             if key in summary and summary[key].nunique() == 1
         ]
         title = "   ".join(f"{key}={summary[key].iloc[0]}" for key in fixed)
-    width = 1.2 + 4.2 * len(panels)
+    longest = max(24, *(len(label) for label, _ in curves))
+    legend = 0.7 + 0.068 * min(longest, 70) if curves.keys else 0.15
+    width = 0.4 + 4.6 * len(panels) + legend
     with style.styled():
         # Fixed margins: a layout engine would draw the figure twice.
         figure = Figure(figsize=(width, 4.2))
         margins = {
-            "left": 0.75 / width,
-            "right": 1 - 0.15 / width,
+            "left": 0.85 / width,
+            "right": 1 - legend / width,
             "top": 0.9,
             "bottom": 0.17 if curves.is_numeric else 0.27,
-            "wspace": 0.24,
+            "wspace": 0.26,
         }
         for position, axes in enumerate(
             figure.subplots(1, len(panels), squeeze=False, gridspec_kw=margins)[0]
         ):
             _draw_panel(axes, panels[position], curves, names_curves=position == 0)
+        _add_legends(figure, beside=bool(curves.keys))
         figure.suptitle(title, fontsize=10.5)
         if (trials := summary["trials"].max()) > 1:
             means = " Marks on theory lines are means." if _has(summary, "theory_mse") else ""

@@ -49,7 +49,7 @@ def styled() -> Iterator[None]:
 
 
 def number(value: float, _: Any = None) -> str:
-    if value and not 1e-3 <= abs(value) < 1e6:
+    if value and not 1e-3 <= abs(value) < 1e5:
         mantissa, exponent = f"{value:.1e}".split("e")
         return f"{mantissa.removesuffix('.0')}e{int(exponent)}"
     return f"{value:g}"

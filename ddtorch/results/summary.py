@@ -13,6 +13,7 @@ from ddtorch.lazy import pd
 from ddtorch.results.columns import SCORES, SIZES, is_setting
 from ddtorch.settings import require
 
+_CLASSES = ("model", "data", "solver")
 _PREFERRED = ("width", "fake_features", "data.n", "solver.first_block", "partitions", "tasks")
 
 
@@ -85,14 +86,12 @@ class Curves:
         if x is None:
 
             def rank(key: str) -> tuple[bool, bool, int, int]:
+                classes = [group for group in _CLASSES if group in summary]
+                within = summary.groupby(classes)[key].nunique().max() > 1 if classes else True
                 numeric = summary[key].dtype.kind in "iuf" and summary[key].notna().all()
                 count, preferred = summary[key].nunique(), key in _PREFERRED
-                return (
-                    numeric,
-                    preferred and count > 4,
-                    count,
-                    -_PREFERRED.index(key) if preferred else -9,
-                )
+                order = -_PREFERRED.index(key) if preferred else -len(_PREFERRED)
+                return numeric and within, preferred and count > 4, count, order
 
             x = max(varying, key=rank, default="width")
         require(
@@ -100,11 +99,11 @@ class Curves:
             f"plot.x={x} is not a column. Choose from {', '.join(varying or settings)}.",
         )
         # A key that merely follows others, as a model's default width does, names no curve.
-        keys: list[str] = []
-        groups = summary[x].nunique(dropna=False)
+        keys = [group for group in _CLASSES if group in varying and x not in _CLASSES][:1]
+        groups = len(summary.drop_duplicates([x, *keys]))
         for key in sorted(
             varying,
-            key=lambda key: (key not in ("model", "data", "solver"), summary[key].nunique()),
+            key=lambda key: (key not in _CLASSES, summary[key].nunique()),
         ):
             if (
                 groups < len(summary)
@@ -112,8 +111,6 @@ class Curves:
             ):
                 keys.append(key)
                 groups = finer
-        if "model" in varying and "model" not in (x, *keys):
-            keys.insert(0, "model")
         return Curves(summary, x, tuple(keys))
 
     @property

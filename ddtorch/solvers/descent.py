@@ -38,7 +38,6 @@ _ELEMENTWISE = frozenset(
         "Rprop",
     ]
 )
-_FINAL_STEP = 1e-5  # of the first, where a noisy minibatch gradient needs a decaying step
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -194,10 +193,11 @@ class Descent(LinearSolver):
             if automatic
             else torch.full_like(leftover, per_sample)
         )
+        # Minibatch gradients stay noisy at a solution that leaves a residual.
         decays = noisy & automatic & (self.schedule is None)
 
         def gains(epoch: int) -> torch.Tensor:
-            decay = _FINAL_STEP ** max(0.0, 2 * epoch / epochs - 1)
+            decay = (1 - epoch / epochs) ** 3
             return torch.where(decays, steps * decay, steps)[:, None, :, None]
 
         tolerance = self.tolerance or torch.where(noisy, 1e-3, 1e-6)

@@ -115,7 +115,8 @@ class Publisher:
         summary = summary if len(own) == len(results) else summarise(own)
         lines = [report.table(Curves.of(summary, plot.x)), *report.troubles(own)]
         chosen = self.points[0].id if len(self.points) == 1 else None
-        if "loo_mse_mean" in summary and np.isfinite(summary["loo_mse_mean"]).any():
+        same_data = len({(point.data, point.seed) for point in self.points}) == 1
+        if same_data and np.isfinite(summary.get("loo_mse_mean", np.nan)).any():
             best = summary.loc[summary["loo_mse_mean"].idxmin()]
             chosen = best["point"]
             lines.append(report.choice(best, summary))

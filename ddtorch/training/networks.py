@@ -98,11 +98,9 @@ class Stack(Networks):
         self.layers = nn.ParameterList(value.clone() for value in self.initial)
         self.live = list(self.layers)
         self.register_buffer(
-            "owner", torch.tensor(groups, device=inputs.device).repeat_interleave()
+            "owner", torch.repeat_interleave(torch.tensor(groups, device=inputs.device))
         )
-        for parameter in self.live:
-            parameter.grad = torch.zeros_like(parameter)
-        self.slopes = [parameter.grad for parameter in self.live]
+        self.slopes = [torch.zeros_like(value) for value in self.initial]
         if self.objective.output_scale:
             with torch.no_grad():
                 self.baseline = self.raw(inputs, initial=True).flatten(2).contiguous()
@@ -147,6 +145,8 @@ class Stack(Networks):
         torch.bmm(back, inputs, out=first)
         torch.sum(back, 2, keepdim=True, out=first_bias)
         torch.sum(errors, 3, keepdim=True, out=second_bias)
+        for parameter, slope in zip(self.live, self.slopes, strict=True):
+            parameter.grad = slope
         if objective.ridge:
             pull = 2 * objective.ridge * share * count / objective.inputs.shape[1]
             torch._foreach_add_(self.slopes, self.live, alpha=pull)
