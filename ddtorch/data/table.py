@@ -138,7 +138,7 @@ class Table(Data):
         def tensors(raw: np.ndarray, rows: np.ndarray) -> Any:
             targets = cells.expanded(rows[:, count:], content.targets)
             return draws.tensor(cells.standardised(raw, encoding)[None]), draws.tensor(
-                targets[None]
+                targets[None].copy()
             )
 
         def draw_test() -> Any:

@@ -16,7 +16,8 @@ from ddtorch.settings import require
 
 MAX_CATEGORIES = 200
 _MISSING = ["", "na", "n/a", "nan", "null", "#n/a"]
-_NUMBER_LIKE = r"[^a-z]*\d[^a-z]*|[-+]?[\d.,]+e[-+]?\d+"
+# Amounts with a sign, a currency or a unit, and dates, count too: they are no categories.
+_NUMBER_LIKE = r"[^a-z]*\d[^a-z]*|[^a-z]*\d\s?[a-zµμ°/]{1,3}\d?|[-+]?[\d.,]+e[-+]?\d+"
 
 
 def find_columns(frame: pd.DataFrame, names: Sequence[str], key: str) -> list[str]:

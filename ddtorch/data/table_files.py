@@ -105,7 +105,8 @@ def _workbook(path: Path, names: Sequence[str], sheet: str | None) -> pd.DataFra
         tabs = [tab for tab in book.sheet_names if sheet is None or folded(tab) == folded(sheet)]
         require(tabs, f"data.sheet={sheet} is not among its sheets {book.sheet_names}")
         grids = {
-            tab: book.parse(tab, header=None, keep_default_na=False, na_values=[""]) for tab in tabs
+            tab: pd.read_excel(book, tab, header=None, keep_default_na=False, na_values=[""])
+            for tab in tabs
         }
     wanted = set(map(folded, names))
     holding = [

@@ -20,6 +20,7 @@ from ddtorch.linalg.system import (
 
 EIGH_COST = 10  # in Cholesky factorisations
 _LEAST_SLACK = 1e-5
+_STEADY_MODES = 30
 
 
 class _Shifted:
@@ -92,6 +93,14 @@ class _Width:
                 loo = squares(system.to_samples(solved) / diagonal[..., None])
         return Fits(range(count), widths, squares(residuals), weights, loo)
 
+    def modes_in_use(self, ridges: torch.Tensor) -> torch.Tensor:
+        """(Σw)²/Σw² for the n weights w = λ/(s² + λ) that leave-one-out gives A's modes."""
+        assert self.shifted.eigen
+        values = self.shifted.eigen[0].clamp(min=0)
+        weights = ridges[:, None] / (values[..., None] + ridges[:, None])
+        empty = self.system.rows - values.shape[1]
+        return (weights.sum(1) + empty).square() / (weights.square().sum(1) + empty)
+
     def fit(self, ridges: torch.Tensor) -> Fits:
         if self.spectrum is None:
             if fits := self._by_gram(ridges):
@@ -149,7 +158,9 @@ def penalty_path(
 def tuned_path(system: System, widths: Sequence[int]) -> Iterator[Fits]:
     """At each ascending width, the penalty of least leave-one-out error in each trial.
 
-    The candidates are 10^(−6…3), six to a decade, times the Gram matrix's mean eigenvalue.
+    The candidates are 10^(−6…3), six to a decade, times the Gram matrix's mean eigenvalue. At
+    the threshold, a tiny penalty's estimate rests on a few modes and is sometimes far too low by
+    chance, so a candidate must spread it over 30 modes, or over n/4 if that is fewer.
     """
     system = replace(system, loo=True)
     grid = torch.logspace(-6, 3, 55, dtype=system.y.dtype, device=system.y.device)
@@ -157,6 +168,9 @@ def tuned_path(system: System, widths: Sequence[int]) -> Iterator[Fits]:
         ridges = gram.diagonal(dim1=1, dim2=2).mean(1, keepdim=True).clamp(min=1e-300) * grid
         solver = _Width(system, width, gram, len(grid))
         errors = [solver.fit(ridges[:, c]).loo_sse for c in system.chunks(len(grid), width)]
-        best = torch.cat([e for e in errors if e is not None], 1).argmin(1, keepdim=True)
-        chosen = ridges.gather(1, best)
+        steady = solver.modes_in_use(ridges) >= min(_STEADY_MODES, system.rows / 4)
+        estimates = torch.where(
+            steady, torch.cat([e for e in errors if e is not None], 1), torch.inf
+        )
+        chosen = ridges.gather(1, estimates.argmin(1, keepdim=True))
         yield replace(solver.fit(chosen), ridge=chosen).at([position])

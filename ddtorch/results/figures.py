@@ -14,8 +14,9 @@ import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
+from ddtorch.experiment import Plot
 from ddtorch.results import style
-from ddtorch.results.columns import SCORES
+from ddtorch.results.columns import SCORES, check_plot
 from ddtorch.results.store import load_results
 from ddtorch.results.summary import Curves, shown, summarise
 from ddtorch.settings import require
@@ -32,7 +33,13 @@ _REFERENCES = {
     "test_mse": ("bound_mse", "kernel_mse", "central_mse", "matched_ridge_mse"),
     "test_error": ("kernel_error",),
 }
-_REFERENCE_DASHES = {"bound_mse": 5, "kernel_mse": 3, "kernel_error": 3, "central_mse": 6, "matched_ridge_mse": 7}
+_REFERENCE_DASHES = {
+    "bound_mse": 5,
+    "kernel_mse": 3,
+    "kernel_error": 3,
+    "central_mse": 6,
+    "matched_ridge_mse": 7,
+}
 _MOST_MARKS = 40
 
 
@@ -70,11 +77,7 @@ def _panels(curves: Curves, wanted: Sequence[str] | None) -> list[Panel]:
         elif not curves.keys and _has(summary, "fake_mse") and summary["fake_features"].any():
             wanted.append("parts")
         wanted += [c for c in ("weight_norm",) if _has(summary, c)]
-    for name in wanted:
-        require(
-            name in _PANELS or name in SCORES,
-            f"plot.y={name} must be one of {', '.join({**_PANELS, **SCORES})}.",
-        )
+
     signed = ("theory_drop_one", "train_error")
     return [_PANELS.get(n) or Panel(SCORES[n] or n, (n,), log=n not in signed) for n in wanted]
 
@@ -99,7 +102,9 @@ def _marked(axes: Axes, x: np.ndarray, rows: pd.DataFrame, column: str) -> list[
         return list(range(len(x)))
     along = axes.xaxis.get_transform().transform(x)
     spread = np.searchsorted(along, np.linspace(along[0], along[-1], _MOST_MARKS))
-    return sorted({*spread.tolist(), int(np.nan_to_num(_finite(rows, f"{column}_median")).argmax())})
+    return sorted(
+        {*spread.tolist(), int(np.nan_to_num(_finite(rows, f"{column}_median")).argmax())}
+    )
 
 
 def _draw_series(
@@ -112,7 +117,10 @@ def _draw_series(
 ) -> None:
     """The median with its quartiles; where there is theory, that line and the mean as marks."""
     colour, predicted = look["color"], _PREDICTED.get(column)
-    marks: dict[str, Any] = {"markevery": _marked(axes, x, rows, column), "markerfacecolor": "white"}
+    marks: dict[str, Any] = {
+        "markevery": _marked(axes, x, rows, column),
+        "markerfacecolor": "white",
+    }
     on_theory = _has(rows, predicted) and not (
         column == "test_mse" and (rows["theory_kind"] == "bound").any()
     )
@@ -218,7 +226,10 @@ def _draw_panel(axes: Axes, panel: Panel, curves: Curves, *, names_curves: bool)
             )
             for reference in _REFERENCES.get(column, ()):
                 if _has(rows, reference):
-                    dashes = {"linestyle": style.DASHES[_REFERENCE_DASHES[reference]], "linewidth": 1.2}
+                    dashes = {
+                        "linestyle": style.DASHES[_REFERENCE_DASHES[reference]],
+                        "linewidth": 1.2,
+                    }
                     axes.plot(
                         x, _finite(rows, f"{reference}_median"), color=look["color"], **dashes
                     )
@@ -259,7 +270,9 @@ def _add_legends(figure: Figure, *, beside: bool) -> None:
         if handles and not beside:
             axes.legend(handlelength=2.6)
     if beside:
-        figure.axes[-1].legend(entries.values(), entries, loc="upper left", bbox_to_anchor=(1.02, 1), handlelength=2.6)
+        figure.axes[-1].legend(
+            entries.values(), entries, loc="upper left", bbox_to_anchor=(1.02, 1), handlelength=2.6
+        )
 
 
 def curve_figure(
@@ -317,6 +330,7 @@ def plot(
     """Draw a table from `sweep`, `risk_curve` or an `out` folder, and save it if given a path."""
     table = results if isinstance(results, pd.DataFrame) else load_results(results)
     require(len(table) and "width" in table, "There are no results to plot.")
+    check_plot(Plot(x=x, y=y if y is None or isinstance(y, str) else tuple(y)), set(table))
     figure = curve_figure(Curves.of(summarise(table), x), y, title)
     if path is not None:
         style.save(figure, Path(path))

@@ -11,9 +11,9 @@ import numpy as np
 
 from ddtorch.lazy import pd
 from ddtorch.results.columns import SCORES, SIZES, is_setting
-from ddtorch.settings import require
 
 _CLASSES = ("model", "data", "solver")
+_DERIVED = ("data.content", "model.chain")
 _PREFERRED = ("width", "fake_features", "data.n", "solver.first_block", "partitions", "tasks")
 
 
@@ -83,7 +83,7 @@ class Curves:
         ):
             summary = summary.assign(**{"solver.first_block": firsts})
             varying.append("solver.first_block")
-        if x is None:
+        if x is None or x not in summary:  # a key that does not vary has no column
 
             def rank(key: str) -> tuple[bool, bool, int, int]:
                 classes = [group for group in _CLASSES if group in summary]
@@ -94,16 +94,13 @@ class Curves:
                 return numeric and within, preferred and count > 4, count, order
 
             x = max(varying, key=rank, default="width")
-        require(
-            x in summary,
-            f"plot.x={x} is not a column. Choose from {', '.join(varying or settings)}.",
-        )
+
         # A key that merely follows others, as a model's default width does, names no curve.
         keys = [group for group in _CLASSES if group in varying and x not in _CLASSES][:1]
         groups = len(summary.drop_duplicates([x, *keys]))
         for key in sorted(
             varying,
-            key=lambda key: (key not in _CLASSES, summary[key].nunique()),
+            key=lambda key: (key not in _CLASSES, key in _DERIVED, summary[key].nunique()),
         ):
             if (
                 groups < len(summary)

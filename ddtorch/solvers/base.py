@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from ddtorch.experiment import Point
 
 Sharing = tuple[tuple[str, ...], ...]
+BLOW_UP = 1e3  # a loss this many times that of doing nothing has diverged
 _BATCH_ENTRIES = 2**23
 
 

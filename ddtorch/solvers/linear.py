@@ -17,14 +17,13 @@ from ddtorch.linalg.penalties import tuned_path
 from ddtorch.linalg.system import Fits, System, squares
 from ddtorch.models import LinearModel, Model
 from ddtorch.scoring import Scores, score_weights
-from ddtorch.solvers.base import Sharing, Solver
+from ddtorch.solvers.base import BLOW_UP, Sharing, Solver
 
 if TYPE_CHECKING:
     from ddtorch.experiment import Point
     from ddtorch.training.loop import Schedule
 
 _PARTS = ("included_mse", "fake_mse", "missing_mse")
-_BLOW_UP = 1e3  # times the loss at the start
 
 
 def penalties(design: Design, points: Sequence[Point]) -> torch.Tensor:
@@ -111,7 +110,7 @@ class Stage:
         self.job.add_history(self.index, module.history, self.visit)
         weights = module.weights()
         at_start = self._objective(self.start) + squares(self.design.y[:, :, None])
-        blown_up = self._objective(weights) > _BLOW_UP * at_start
+        blown_up = self._objective(weights) > BLOW_UP * at_start
         return torch.where(blown_up[:, None, :, None], torch.nan, weights)
 
 

@@ -11,7 +11,7 @@ from ddtorch.models import MLP
 from ddtorch.models.base import State
 from ddtorch.models.network import Frame
 from ddtorch.scoring import Scores, errors
-from ddtorch.solvers.base import marks
+from ddtorch.solvers.base import BLOW_UP, marks
 
 if TYPE_CHECKING:
     from ddtorch.solvers.descent import Descent
@@ -131,7 +131,13 @@ class _Trainer:
             scores = module.history[-1][2] if module.history else module.metrics()
         # Dead units leave a constant prediction, whose error is the targets' variance.
         constant = targets.var(1, correction=0).sum(1, keepdim=True).cpu()
-        job.record(index, scores, scores["train_mse"].cpu() < 0.99 * constant)
+        loss = scores["train_mse"].cpu()
+        blown_up = loss > BLOW_UP * (constant + 1)
+        job.record(
+            index,
+            scores | {"train_mse": loss.masked_fill(blown_up, torch.inf)},
+            loss < 0.99 * constant,
+        )
         job.add_history(index, module.history)
         if job.keeps_model:
             trained, initial = (

@@ -13,6 +13,7 @@ from tqdm import tqdm
 
 from ddtorch.experiment import Point
 from ddtorch.lazy import pd
+from ddtorch.results.columns import check_plot
 from ddtorch.results.part import Part
 from ddtorch.results.store import Store
 from ddtorch.settings import require
@@ -43,6 +44,7 @@ class Sweep:
         out = points[0].out
         self.out = Path(out).expanduser().absolute() if out else None
         require(not (self.out and self.out.is_file()), f"out={out} is a file. Name a folder.")
+        check_plot(points[0].plot, {key for point in points for key in point.identity})
         for data in {point.data: None for point in points}:
             data.prepare()
 

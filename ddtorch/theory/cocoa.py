@@ -87,9 +87,10 @@ def best_partition(
         f"{p} parameters do not split over {nodes} nodes with blocks of 1 to {largest}.",
     )
     unit = max(1, min(-(-p // 4000), (largest - -(-p // nodes)) // 2))
-    base = (p // nodes) % unit  # keeps the even split on the grid
+    smallest = max(1, p - (nodes - 1) * largest)
+    base = smallest + (p // nodes - smallest) % unit  # keeps the even split on the grid
     units, spare = divmod(p - base * nodes, unit)
-    options = np.arange(0 if base else 1, (largest - base - (unit > 1) * unit) // unit + 1)
+    options = np.arange((largest - base - (unit > 1) * unit) // unit + 1)
     sizes = base + options * unit
     power, rank = signal * sizes / p, np.minimum(sizes, n)
     amplified = ratio(rank * (noise_var + signal - power), np.abs(sizes - n) - 1)

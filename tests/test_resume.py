@@ -1,0 +1,193 @@
+"""Real signals to real processes, and real files."""
+
+import os
+import resource
+import shutil
+import signal
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+import torch
+from numpy.testing import assert_allclose
+from processes import finish, start, wait_for
+
+import ddtorch
+from ddtorch import load_results
+from ddtorch.training.loop import Training
+
+SLOW = "-m solver=exact data._target_=custom.Slow width=10,100,200 seed=range(4) trials=2"
+STORED = Path(__file__).parent / "stored" / "format_1"
+
+
+@pytest.fixture
+def slow(tmp_path, monkeypatch):
+    sampled, stall = tmp_path / "sampled", tmp_path / "stall"
+    sampled.touch()
+    monkeypatch.setenv("SAMPLED", str(sampled))
+    monkeypatch.setenv("STALL", str(stall))
+    return sampled, stall
+
+
+def uninterrupted(cli, line):
+    resumed, cli.out = cli.out, cli.out.with_name("uninterrupted")
+    cli(line)
+    return resumed, cli.out
+
+
+@pytest.mark.parametrize(
+    ("number", "status"), [(signal.SIGINT, 130), (signal.SIGTERM, 143), (signal.SIGKILL, -9)]
+)
+def test_an_interrupted_sweep_computes_only_what_is_missing(cli, slow, number, status):
+    sampled, stall = slow
+    stall.touch()
+    process = start(
+        SLOW, cli.out, preexec_fn=lambda: signal.signal(signal.SIGINT, signal.default_int_handler)
+    )
+    wait_for(lambda: "2" in sampled.read_text(), process)
+    process.send_signal(number)
+    assert "Traceback" not in finish(process, status)
+    assert set(load_results(cli.out).seed) == {0, 1}
+    assert len(pd.read_csv(cli.out / "results.csv")) in (
+        (6, 12) if number == signal.SIGKILL else (12,)
+    )
+    stall.unlink()
+    sampled.write_text("")
+    cli(SLOW)
+    assert sampled.read_text().split() == ["2", "3"]
+    first, second = uninterrupted(cli, SLOW)
+    assert (first / "results.csv").read_bytes() == (second / "results.csv").read_bytes()
+
+
+def test_a_full_disk_loses_nothing(cli):
+    line = "-m solver=exact width=range(10,400,10) seed=range(6)"
+
+    def limit():  # writes past this size fail, as they do on a full disk
+        resource.setrlimit(resource.RLIMIT_FSIZE, (25_000, 25_000))
+
+    output = finish(start(line, cli.out, preexec_fn=limit), 1)
+    assert "Finished rows are kept" in output and "Traceback" not in output
+    assert 39 <= len(pd.read_csv(cli.out / "results.csv")) <= len(load_results(cli.out))
+    assert not list(cli.out.rglob("*.partial"))
+    cli(line)
+    first, second = uninterrupted(cli, line)
+    assert (first / "results.csv").read_bytes() == (second / "results.csv").read_bytes()
+
+
+@pytest.mark.parametrize(("number", "status"), [(signal.SIGTERM, 143), (signal.SIGINT, 130)])
+def test_training_resumes_from_its_checkpoint_after_a_signal(cli, monkeypatch, number, status):
+    line = "-m model=mlp width=4,9 data.n=40 solver.batch_size=10 solver.epochs=1000 checkpoint_seconds=0.05"
+    process = start(
+        line, cli.out, preexec_fn=lambda: signal.signal(signal.SIGINT, signal.default_int_handler)
+    )
+    wait_for(lambda: list(cli.out.glob("checkpoints/*.pt")), process)
+    process.send_signal(number)
+    finish(process, status)
+    starts, restore = [], Training.on_train_start
+    monkeypatch.setattr(
+        Training, "on_train_start", lambda self: restore(self) or starts.append(self.position)
+    )
+    cli(line)
+    first, second = uninterrupted(cli, line)
+    assert starts[0] > 0 == starts[1] and not list(first.glob("checkpoints/*"))
+    for name in ("results.csv", "history.csv"):
+        assert (first / name).read_bytes() == (second / name).read_bytes()
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        "solver=sgd solver.epochs=30 solver.optimizer=Adam solver.schedule=StepLR solver.schedule_options.step_size=7",
+        "solver=cocoa partitions=8 ridge=1 solver.rounds=30 solver.dropout=0.3 solver.message_noise=0.01",
+        "model=mlp model.network._target_=custom.deep_net model.network.dropout=0.3 width=5 data.n=30 solver.epochs=30",
+    ],
+)
+def test_every_kind_of_training_resumes_on_its_trajectory(cli, monkeypatch, line):
+    save, positions = Training._checkpoint, []
+
+    def stop_once(self):
+        save(self)
+        positions.append(self.position)
+        if positions == list(range(13)):
+            raise KeyboardInterrupt
+
+    monkeypatch.setattr(Training, "_checkpoint", stop_once)
+    cli(line, "checkpoint_seconds=0", status=130)
+    cli(line)
+    assert positions[13] == 12
+    first, second = uninterrupted(cli, line)
+    assert_allclose(load_results(first).test_mse, load_results(second).test_mse, rtol=1e-12)
+
+
+def test_a_wider_sweep_adds_rows_and_changed_settings_keep_the_old_ones(cli):
+    cli("-m solver=exact width=10,20")
+    old = load_results(cli.out)
+    assert "2 of 6 rows are already" in cli("-m solver=exact width=10,20,30 trials=2")
+    cli("-m solver=exact width=10,20 data.noise_var=1")
+    rows = pd.read_csv(cli.out / "results.csv")
+    assert rows.groupby("data.noise_var").size().to_dict() == {0.1: 6, 1.0: 2}
+    assert old.merge(rows, on=["point", "trial", "test_mse"]).shape[0] == 2
+
+
+def test_two_processes_share_one_out(tmp_path):
+    lines = [f"-m solver=exact width=10,20,300 seed=range({low},{low + 40})" for low in (0, 20)]
+    for process in [start(line, tmp_path) for line in lines]:
+        finish(process)
+    rows = pd.read_csv(tmp_path / "results.csv")
+    expected = ddtorch.sweep(solver=ddtorch.solvers.Exact(), width=[10, 20, 300], seed=range(60))
+    assert rows.point.tolist() == expected.point.tolist()
+    assert_allclose(rows.test_mse, expected.test_mse)
+
+
+def test_a_failed_point_is_recorded_and_retried(cli, tmp_path, monkeypatch):
+    monkeypatch.setenv("FRAGILE", str(tmp_path / "fragile"))
+    (tmp_path / "fragile").touch()
+    line = "-m solver._target_=custom.Fragile width=range(1,12)"
+    assert "seven is unlucky" in cli(line, status=1)
+    rows = load_results(cli.out).set_index("width")
+    assert (
+        rows.reason[7] == "ArithmeticError: seven is unlucky"
+        and (rows.status.drop(7) == "ok").all()
+    )
+    (tmp_path / "fragile").unlink()
+    cli(line)
+    assert load_results(cli.out).status.tolist() == ["ok"] * 11
+
+
+def test_stored_results_and_models_still_open():
+    rows, expected = load_results(STORED / "run"), pd.read_csv(STORED / "run/results.csv")
+    pd.testing.assert_frame_equal(rows[list(expected)], expected, check_dtype=False)
+    table = pd.read_csv(STORED / "table.csv")
+    best = rows.loc[rows.loo_mse.idxmin()]
+    assert_allclose(
+        np.mean((ddtorch.load_model(STORED / "run").predict(table) - table.y) ** 2),
+        best.test_mse,
+        rtol=1e-6,
+    )
+
+
+def test_a_stored_checkpoint_still_resumes(cli, monkeypatch):
+    line = (STORED / "checkpoint_command.txt").read_text()
+    shutil.copytree(STORED / "checkpoints", cli.out / "checkpoints")
+    starts, restore = [], Training.on_train_start
+    monkeypatch.setattr(
+        Training, "on_train_start", lambda self: restore(self) or starts.append(self.position)
+    )
+    cli(line)
+    first, second = uninterrupted(cli, line)
+    assert starts == [10, 0]
+    assert_allclose(load_results(first).test_mse, load_results(second).test_mse, rtol=1e-9)
+
+
+def test_newer_damaged_and_pickled_files_are_refused(tmp_path):
+    torch.save({"format_version": 99}, tmp_path / "model.pt")
+    with pytest.raises(ddtorch.InputError, match="Upgrade"):
+        ddtorch.load_model(tmp_path)
+    torch.save({"format_version": 1, "state": os.getcwd}, tmp_path / "model.pt")
+    with pytest.raises(ddtorch.InputError, match="more than tensors"):
+        ddtorch.load_model(tmp_path)
+    (tmp_path / "parts").mkdir()
+    (tmp_path / "parts/a.npz").write_bytes(b"PK\x03\x04 cut short")
+    with pytest.raises(ddtorch.InputError, match=r"a\.npz is damaged"):
+        load_results(tmp_path)
