@@ -12,7 +12,7 @@ from ddtorch.data import Digits, Gaussian
 from ddtorch.draws import Draws
 from ddtorch.features.jacobian import Jacobian
 from ddtorch.job import Job
-from ddtorch.models import MLP, NTK
+from ddtorch.models import MLP, NTK, Frozen
 from ddtorch.solvers import GD, SGD, Exact
 
 SMALL = Digits(n=40, n_test=30)
@@ -61,7 +61,7 @@ def train_alone(point, trial):
     [
         ({}, {}, {}),
         (
-            {"activation": "tanh", "loss": "cross_entropy"},
+            {"activation": "relu", "loss": "cross_entropy"},
             {"optimizer": "Adam"},
             {"fake_features": 3},
         ),
@@ -93,7 +93,7 @@ def test_a_net_outside_a_stack_takes_the_same_steps():
 
 def test_one_diverging_net_does_not_harm_the_others():
     experiment = Experiment(
-        model=MLP(activation="tanh", dtype="float64"),
+        model=MLP(dtype="float64"),
         data=Gaussian(n=40, dim=200, n_test=30),
         solver=GD(lr=0.2, momentum=0, epochs=60),
     )
@@ -102,15 +102,20 @@ def test_one_diverging_net_does_not_harm_the_others():
     assert_allclose(rows.test_mse[0], sweep(experiment, width=1).test_mse[0], rtol=1e-8)
 
 
-def test_the_defaults_train_small_and_wide_nets():
-    rows = sweep(Experiment(model=MLP(), data=Digits(n=1000)), width=[2, 4, 100])
+@pytest.mark.parametrize("activation", ["tanh", "relu"])
+def test_the_defaults_train_small_and_wide_nets(activation):
+    rows = sweep(
+        Experiment(model=MLP(activation=activation), data=Digits(n=1000)), width=[2, 4, 100]
+    )
     assert (rows.status == "ok").all() and rows.train_mse.max() < 0.8
     assert rows.test_error.iloc[-1] < 0.06
     assert rows.threshold.tolist() == [10_000] * 3
 
 
 def test_a_dead_net_is_not_ok():
-    row = sweep(Experiment(model=MLP(), data=SMALL, solver=GD(lr=0.5, epochs=300), width=1)).iloc[0]
+    row = sweep(
+        Experiment(model=MLP(activation="relu"), data=SMALL, solver=GD(lr=0.5, epochs=300), width=1)
+    ).iloc[0]
     assert row.status == "not_converged" and row.train_mse > 0.8
 
 
@@ -145,7 +150,7 @@ def explicit_linearisation(point):
     return parts
 
 
-@pytest.mark.parametrize("model", [NTK(), NTK(activation="tanh"), NTK(network=deep_net)])
+@pytest.mark.parametrize("model", [NTK(), NTK(activation="relu"), NTK(network=deep_net)])
 @pytest.mark.parametrize("solver", [Exact(), GD()])
 def test_ntk_is_least_squares_on_the_explicit_jacobian(model, solver):
     experiment = Experiment(model=model, data=LINE, solver=solver)
@@ -180,8 +185,8 @@ def test_the_lazy_network_approaches_its_linearisation(tmp_path):
     for scale in (1, 10, 100):
         predictions = []
         for model in (
-            MLP(activation="tanh", output_scale=scale, dtype="float64"),
-            NTK(activation="tanh", output_scale=scale),
+            MLP(output_scale=scale, dtype="float64"),
+            NTK(output_scale=scale),
         ):
             # The network's loss is on standardised targets, and its step is divided by α².
             variance = LINE.sample(Draws(0, (0,))).targets[0].var(0, correction=0).sum().item()
@@ -218,3 +223,10 @@ def test_the_users_network_is_swept_logged_and_reloaded(cli):
     assert ddtorch.load_model(cli.out, MLP(network=deep_net)).predict(np.ones((3, 64))).shape == (
         3,
     )
+
+
+def test_frozen_features_are_the_networks_initial_hidden_units():
+    problem = SMALL.sample(Draws(0, (0,)))
+    inputs = problem.inputs.whole()[0]
+    hidden = MLP().build(problem.draws, 7, 64, 10)[:2](inputs - inputs.mean(0))
+    assert_allclose(Frozen().design(problem, 7, 0).train.whole()[0], hidden.detach(), atol=1e-14)

@@ -48,6 +48,13 @@ class Truth:
         size = weights.shape[1]
         return weights if self.root is None else apply(self.root[None, :size, :size].mT, weights)
 
+    def best_predictor(self, width: int) -> torch.Tensor:
+        """(T, width, k): the weights of least risk on the first `width` inputs."""
+        if self.root is None or width == len(self.root):
+            return self.coefficients[:, :width]
+        inverse: torch.Tensor = torch.linalg.pinv(self.root[:width, :width].T)
+        return inverse @ self.whitened[:, :width]
+
     def included_error(self, weights: torch.Tensor, inside: torch.Tensor) -> torch.Tensor:
         """(T, W) squared Σ-distance from the best predictor on the inputs that `inside` marks."""
         return squares(self.whiten(weights) - self.whitened[:, : weights.shape[1], None] * inside)

@@ -60,8 +60,7 @@ class Model(Settings):
 class LinearModel(Model):
     """A model that is linear in its parameters."""
 
-    nested: ClassVar[bool] = False  # whether narrower models use a prefix of the columns
-    nested_in_rows: ClassVar[bool] = False
+    nested: ClassVar[bool] = False  # whether smaller models use a corner of the design
 
     def scale(self, params: int) -> float:
         """The factor on every column of the design at this parameter count."""
@@ -87,7 +86,6 @@ class FeatureModel(LinearModel):
     """Subclass with `draw` and `features`. Column j may depend only on draw j."""
 
     nested: ClassVar[bool] = True
-    nested_in_rows: ClassVar[bool] = True
     lacks: ClassVar[tuple[str, ...]] = ()
     uses_inputs_as_they_are: ClassVar[bool] = False
 
@@ -95,13 +93,17 @@ class FeatureModel(LinearModel):
         """What defines columns [start, stop): (T or 1, q, stop − start). By default, j itself."""
         return torch.arange(start, stop, device=problem.draws.device)[None, None]
 
+    def drawn(self, problem: Problem, width: int) -> Columns:
+        shape = len(problem.targets), problem.inputs.count, width
+        return Columns(partial(self.draw, problem), shape)
+
     def features(self, inputs: torch.Tensor, drawn: torch.Tensor) -> torch.Tensor:
         """Unscaled (T, rows, b) columns for (T or 1, rows, d) inputs and b columns' draws."""
         raise NotImplementedError
 
     def design(self, problem: Problem, width: int, fakes: int, fakes_last: bool = False) -> Design:
         trials = len(problem.targets)
-        drawn = Columns(partial(self.draw, problem), (trials, problem.inputs.count, width))
+        drawn = self.drawn(problem, width)
 
         def columns(*, test: bool) -> Columns:
             rows = problem.test[0].shape[1] if test else problem.inputs.rows
@@ -128,7 +130,7 @@ class FeatureModel(LinearModel):
         bias = weights.new_zeros(weights.shape[3])
         if design.means and design.offset is not None:
             bias = design.offset[0, 0] - design.means.times(weights)[0, 0, 0]
-        drawn = self.draw(design.problem, 0, width)[0]
+        drawn = self.drawn(design.problem, width).whole()[0]
         return {"drawn": drawn, "weights": design.split(weights)[0][0, :, 0], "bias": bias}
 
     def predict(self, state: State, inputs: torch.Tensor) -> torch.Tensor:

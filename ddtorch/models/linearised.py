@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, ClassVar
 
@@ -11,9 +10,9 @@ from ddtorch.features.design import Design
 from ddtorch.lazy import torch
 from ddtorch.linalg.columns import Columns
 from ddtorch.models.base import FeatureModel, LinearModel, State
-from ddtorch.models.network import Architecture, Frame, first_layer
+from ddtorch.models.network import DEFAULT_ACTIVATION, Activation, Architecture, Frame, first_layer
 from ddtorch.models.random_features import affine
-from ddtorch.settings import require
+from ddtorch.settings import require, setting
 
 if TYPE_CHECKING:
     from ddtorch.experiment import Point
@@ -80,13 +79,12 @@ class NTK(Architecture, LinearModel):
 
 @dataclass(frozen=True, kw_only=True)
 class Frozen(FeatureModel):
-    """The ReLU units that `mlp` starts from, with only the output layer fitted.
+    """The hidden units that `mlp` starts from, with only the output layer fitted."""
 
-    They are scaled as in a net of one unit; the scale matters only to `ridge`.
-    """
-
-    nested_in_rows: ClassVar[bool] = False  # the inputs are centred on the training rows
+    nested: ClassVar[bool] = False  # the initial weights' scale depends on the width
     lacks: ClassVar[tuple[str, ...]] = ("tasks",)
+
+    activation: Activation = setting(DEFAULT_ACTIVATION, "of the hidden units")
 
     def default_width(self, data: Data) -> int:
         return 100
@@ -94,10 +92,10 @@ class Frozen(FeatureModel):
     def memory(self, point: Point) -> int:
         return point.width * point.source.inputs
 
-    def draw(self, problem: Problem, start: int, stop: int) -> torch.Tensor:
-        inputs = problem.inputs.count
-        weights = first_layer(problem.draws, inputs, start, stop) * math.sqrt(2 / (inputs + 1))
-        return torch.cat([weights, -Frame.of(problem, 0).centre @ weights], 1)
+    def drawn(self, problem: Problem, width: int) -> Columns:
+        weights = first_layer(problem.draws, problem.inputs.count, width)
+        return Columns.of(torch.cat([weights, -Frame.of(problem, 0).centre @ weights], 1))
 
     def features(self, inputs: torch.Tensor, drawn: torch.Tensor) -> torch.Tensor:
-        return affine(inputs, drawn).relu_()
+        activated: torch.Tensor = getattr(affine(inputs, drawn), f"{self.activation}_")()
+        return activated

@@ -21,6 +21,11 @@ if TYPE_CHECKING:
     from ddtorch.experiment import Point
 
 
+Activation = Literal["tanh", "relu"]
+# ReLU nets with about as many units as classes have a second, earlier bump in their curve.
+DEFAULT_ACTIVATION: Activation = "tanh"
+
+
 @dataclass(frozen=True)
 class Frame:
     """The units in which a network sees a problem.
@@ -45,16 +50,17 @@ class Frame:
         return {name: value[0] for name, value in vars(self).items()}
 
 
-def first_layer(draws: Draws, inputs: int, start: int, stop: int) -> torch.Tensor:
-    """(T, inputs, stop − start) uniform weights of unit variance."""
-    return draws.across_tasks.matrix("first layer", inputs, start, stop, "uniform")
+def first_layer(draws: Draws, inputs: int, width: int) -> torch.Tensor:
+    """(T, inputs, width) Glorot-uniform weights."""
+    uniform = draws.across_tasks.matrix("first layer", inputs, 0, width, "uniform")
+    return uniform.mul_(math.sqrt(2 / (inputs + width)))
 
 
 @dataclass(frozen=True, kw_only=True)
 class Architecture(Model):
     """v φ(W z + b) + c with Glorot-uniform weights and zero biases, unless `network` is set."""
 
-    activation: Literal["relu", "tanh"] = setting("relu", "of the hidden units")
+    activation: Activation = setting(DEFAULT_ACTIVATION, "of the hidden units")
     output_scale: float | None = setting(
         None, "α: predict α(f − f₀) and divide the step by α²; large is lazy", above=0
     )
@@ -96,7 +102,7 @@ class Architecture(Model):
 
     def initial(self, draws: Draws, width: int, inputs: int, outputs: int) -> State:
         """The two-layer net's float64 state dict, with the trials on a leading axis."""
-        first = first_layer(draws, inputs, 0, width).mT * math.sqrt(2 / (inputs + width))
+        first = first_layer(draws, inputs, width).mT
         second = draws.across_tasks.matrix("second layer", outputs, 0, width, "uniform")
         return {
             "0.weight": first,

@@ -63,7 +63,7 @@ def _isotropic(overlay: Overlay, index: list[int], *, ridgeless: bool) -> None:
     risk = theory.ridge_risk(n, width + fakes, ridge, *law)
     overlay.put(index, theory_mse=risk.risk, theory_kind="asymptotic")
     _put_decomposition(overlay, index, risk)
-    fixed = np.array([overlay.penalties[j] != "loo" for j in index])
+    fixed = np.array([isinstance(overlay.penalties[j], float) for j in index])
     if truth.gaussian and truth.coefficients.shape[2] == 1 and fixed.any():
         bound = theory.ridge_bound(n, width + fakes, ridge, *law, overlay.job.lead.confidence)
         overlay.put(index, bound_mse=np.where(fixed, bound, np.nan))
@@ -119,10 +119,8 @@ def measure_bias_variance(overlay: Overlay) -> None:
     for position in overlay.ridge_solutions if "ridge_value" in job.scores else ():
         point = job.points[position]
         n, width, fakes = point.n, point.width, point.fake_features
-        real, best = problem.inputs.hold().block(0, width)[:, :n], truth.whitened[:, :width]
-        if truth.root is not None:
-            best = torch.linalg.pinv(truth.root[:width, :width].T) @ best
-        clean = real @ best
+        real = problem.inputs.hold().block(0, width)[:, :n]
+        clean = real @ truth.best_predictor(width)
         matrix = torch.cat([problem.fakes(0, fakes)[:, :n], real], 2)
         system = System(Columns.of(matrix), torch.cat([clean, problem.targets[:, :n] - clean], 2))
         weights, _ = fit_one(system, job.draws.tensor(job.scores["ridge_value"][position]))

@@ -60,10 +60,10 @@ def _bound(overlay: Overlay, position: int, sizes: Sequence[int], truth: Truth) 
     that it has, the rest is independent noise."""
     point = overlay.job.points[position]
     width, fakes = point.width, point.fake_features
-    covariance, best = np.eye(point.params), truth.whitened[:, :width, 0].cpu().numpy()
+    covariance, best = np.eye(point.params), truth.best_predictor(width)[..., 0].cpu().numpy()
     if truth.root is not None:
-        root = truth.root[:width, :width].cpu().numpy()
-        covariance[fakes:, fakes:], best = root @ root.T, best @ np.linalg.pinv(root)
+        root = truth.root[:width, :width]
+        covariance[fakes:, fakes:] = (root @ root.T).cpu().numpy()
     noise = truth.noise_var + truth.missing_power[:, width].cpu().numpy()
     padded = np.pad(best, ((0, 0), (fakes, 0)))
     return theory.cocoa_bound(point.n, sizes, padded, covariance, noise, point.confidence)[:, None]

@@ -19,7 +19,7 @@ def _moments(overlay: Overlay) -> torch.Tensor:
     job, lead = overlay.job, overlay.job.lead
     assert isinstance(lead.model, FeatureModel) and lead.pool
     problem = lead.source.with_samples(lead.pool).sample(job.draws)
-    drawn, inputs = lead.model.draw(job.problem(), 0, lead.width), problem.inputs.whole()
+    drawn, inputs = lead.model.drawn(job.problem(), lead.width).whole(), problem.inputs.whole()
     size = lead.width + problem.targets.shape[2]
     second, first = (
         inputs.new_zeros(len(inputs), size, size),

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import textwrap
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -53,6 +54,8 @@ class Panel:
 _PANELS = {
     "test_mse": Panel("mean squared error", ("test_mse", "train_mse", "loo_mse")),
     "test_error": Panel("share misclassified", ("test_error", "train_error"), log=False),
+    "train_mse": Panel("train mean squared error", ("train_mse",)),
+    "train_error": Panel("train share misclassified", ("train_error",), log=False),
     "parts": Panel("parts of the test error", ("included_mse", "fake_mse", "missing_mse")),
     "bias_variance": Panel("bias and variance", ("variance", "bias")),
 }
@@ -78,8 +81,9 @@ def _panels(curves: Curves, wanted: Sequence[str] | None) -> list[Panel]:
             wanted.append("parts")
         wanted += [c for c in ("weight_norm",) if _has(summary, c)]
 
-    signed = ("theory_drop_one", "train_error")
-    return [_PANELS.get(n) or Panel(SCORES[n] or n, (n,), log=n not in signed) for n in wanted]
+    return [
+        _PANELS.get(n) or Panel(SCORES[n] or n, (n,), log=n != "theory_drop_one") for n in wanted
+    ]
 
 
 def _look(count: int, index: int) -> dict[str, Any]:
@@ -171,7 +175,7 @@ def _scale_y(axes: Axes, panel: Panel, summary: pd.DataFrame, columns: Sequence[
         return
     visible = values[values > 1e-12 * np.median(values)]
     low, high = (
-        visible.min() / (12 if "train_mse" in columns[1:] else 1.25),
+        visible.min() / (5 if "train_mse" in columns[1:] else 1.25),
         min(visible.max(), 1e100) * 1.5,
     )
     if "train_mse" in columns[1:] and _has(summary, "train_mse"):
@@ -236,7 +240,7 @@ def _draw_panel(axes: Axes, panel: Panel, curves: Curves, *, names_curves: bool)
                     notes[SCORES[reference]] = dashes
         if (threshold := curves.threshold(rows)) is not None:
             thresholds.add(round(threshold, 6))
-    if columns[0] == "test_mse" and "theory_kind" in summary:
+    if _has(summary, _PREDICTED.get(columns[0])) and (names_curves or not curves.keys):
         kinds = sorted(set(summary["theory_kind"]) & {"exact", "asymptotic"})
         notes = ({f"theory ({', '.join(kinds)})": {}} if kinds else {}) | notes
     for threshold in thresholds if len(thresholds) <= 4 else ():
@@ -296,7 +300,7 @@ def curve_figure(
         margins = {
             "left": 0.85 / width,
             "right": 1 - legend / width,
-            "top": 0.9,
+            "top": 0.89,
             "bottom": 0.17 if curves.is_numeric else 0.27,
             "wspace": 0.26,
         }
@@ -305,7 +309,7 @@ def curve_figure(
         ):
             _draw_panel(axes, panels[position], curves, names_curves=position == 0)
         _add_legends(figure, beside=bool(curves.keys))
-        figure.suptitle(title, fontsize=10.5)
+        figure.suptitle(textwrap.fill(title, int(11.5 * width)), fontsize=10.5)
         if (trials := summary["trials"].max()) > 1:
             means = " Marks on theory lines are means." if _has(summary, "theory_mse") else ""
             figure.text(

@@ -34,7 +34,9 @@ def _heat(axes: Axes, grid: pd.DataFrame, label: str, title: str = "") -> None:
         values, origin="lower", aspect="auto", norm=norm, cmap="magma", interpolation="nearest"
     )
     for axis, ticks in ((axes.xaxis, grid.columns), (axes.yaxis, grid.index)):
-        at = np.unique(np.linspace(0, len(ticks) - 1, 7).round().astype(int))
+        at = np.unique(
+            np.linspace(0, len(ticks) - 1, 5 if axis is axes.xaxis else 7).round().astype(int)
+        )
         axis.set_ticks(
             at,
             [

@@ -71,7 +71,7 @@ def marks(total: int, count: int) -> list[int]:
     return sorted({round(mark) for mark in np.geomspace(total, 1, count)})
 
 
-def checks(total: int) -> list[int]:
-    """When to test for convergence: after every further quarter of the iterations so far."""
-    ladder = np.unique(np.ceil(1.25 ** np.arange(200)))
+def checks(total: int, growth: float) -> list[int]:
+    """When to test for convergence: whenever the iterations so far have grown by this factor."""
+    ladder = np.unique(np.ceil(growth ** np.arange(200)))
     return [*(int(mark) for mark in ladder[ladder < total]), total]

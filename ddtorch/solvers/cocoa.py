@@ -121,11 +121,17 @@ class CoCoA(LinearSolver):
     def holds_features(self, point: Point) -> bool:
         return True
 
+    def needs_reference(self, point: Point) -> bool:
+        """The centralised fit is drawn beside a single task, if one process has every column."""
+        return self.processes == 1 and point.tasks == 1
+
+    def _own_nodes(self, point: Point) -> range:
+        count = len(self.sizes(point))
+        return own_nodes(count) if self.processes > 1 else range(count)
+
     def _own_blocks(self, point: Point) -> list[slice]:
-        sizes = self.sizes(point)
-        edges = list(accumulate(sizes, initial=0))
-        nodes = own_nodes(len(sizes)) if self.processes > 1 else range(len(sizes))
-        return [slice(edges[node], edges[node + 1]) for node in nodes]
+        edges = list(accumulate(self.sizes(point), initial=0))
+        return [slice(edges[node], edges[node + 1]) for node in self._own_nodes(point)]
 
     def designs(self, job: Job, point: Point) -> list[Design]:
         designs = super().designs(job, point)
@@ -143,27 +149,35 @@ class CoCoA(LinearSolver):
             for design in designs
         ]
 
+    def _nodes(self, stage: Stage) -> Nodes:
+        """This process's blocks at the stage's starting weights, factorised once for each task."""
+        (point,), train = stage.points, stage.design.train
+        own = self._own_blocks(point)
+        start = [stage.start[:, block, 0] for block in own]
+        nodes: Nodes | None = stage.kept.get("nodes")
+        if nodes:
+            nodes.load(start)
+            return nodes
+        blocks = [train.block(block.start, block.stop) for block in own]
+        damping = checked_damping(len(self.sizes(point)), self.aggregation, self.sigma)
+        if self.local == "exact":
+            nodes = ExactNodes(blocks, start, stage.ridge[:, 0], *damping)
+        else:
+            nodes = InexactNodes(
+                blocks, start, stage.ridge[:, 0], *damping, self.local == "coordinate"
+            )
+        stage.kept["nodes"] = nodes
+        return nodes
+
     def _optimizer(self, stage: Stage, parameters: list[torch.Tensor]) -> torch.optim.Optimizer:
         from ddtorch import optim
         from ddtorch.optim.cocoa import Faults
 
-        (point,), train = stage.points, stage.design.train
-        count, own = len(self.sizes(point)), self._own_blocks(point)
-        arguments = (
-            [train.block(block.start, block.stop) for block in own],
-            [stage.start[:, block, 0] for block in own],
-            stage.ridge[:, 0],
-            *checked_damping(count, self.aggregation, self.sigma),
-        )
-        nodes: Nodes = (
-            ExactNodes(*arguments)
-            if self.local == "exact"
-            else InexactNodes(*arguments, self.local == "coordinate")
-        )
+        (point,), train, nodes = stage.points, stage.design.train, self._nodes(stage)
         faults = None
         if not self.is_faultless:
             picks = self.local_steps, 1 if self.local == "coordinate" else _LOCAL_BATCH
-            mine = own_nodes(count) if self.processes > 1 else range(count)
+            mine = self._own_nodes(point)
             faults = Faults(
                 stage.job.draws, stage.visit, mine, self.dropout, self.message_noise, picks
             )
@@ -197,10 +211,10 @@ class CoCoA(LinearSolver):
             Leaps(
                 lambda module: self._optimizer(stage, list(module.blocks)), None if merges else 1000
             ),
-            stage.schedule(checks(self.rounds), marks(self.rounds, self.logs), **options),
+            stage.schedule(checks(self.rounds, 2.0), marks(self.rounds, self.logs), **options),
             train.gather if isinstance(train, Shard) else None,
         )
         stage.extra["blocks"] = str(list(self.sizes(point))).replace(" ", "")
-        if stage.exact is not None and point.tasks == 1:
+        if stage.exact is not None:
             stage.extra["central_mse"] = stage.measure(stage.exact)["test_mse"]
         return stage.run(module), module.done

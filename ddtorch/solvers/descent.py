@@ -211,7 +211,7 @@ class Descent(LinearSolver):
             lambda weights: stage.distance(weights) <= tolerance,
             stage.measure,
             self.driver(stage.job, rows, 1.0 if automatic else self.lr, self.momentum, stage.visit),
-            stage.schedule(checks(epochs), marks(epochs, self.logs)),
+            stage.schedule(checks(epochs, 1.25), marks(epochs, self.logs)),
         )
         return stage.run(module), module.done
 
@@ -260,7 +260,9 @@ class GD(Descent):
         from ddtorch.training.linear import LinearModule
 
         y, lr = stage.design.y, self.lr and self.lr * point.scale**2
-        spectrum = Spectrum.of(stage.columns, y)
+        spectrum = stage.kept["spectrum"] = stage.kept.get("spectrum") or Spectrum.of(
+            stage.columns, y
+        )
         n = point.source.samples(stage.design.problem.draws.task)
 
         def make(weights: torch.Tensor) -> LeapingGD:

@@ -32,7 +32,7 @@ class Exact(LinearSolver):
         if not self.is_direct(point) or not isinstance(model, LinearModel) or not model.nested:
             return options
         options += (("ridge", "fake_features"),)
-        rows_nest = model.nested_in_rows and point.data.nested_in_rows and not point.intercept
+        rows_nest = point.data.nested_in_rows and not point.intercept
         if rows_nest and isinstance(point.ridge, float) and not point.loo:
             options += (("data.n",),)
         return options

@@ -24,6 +24,7 @@ if TYPE_CHECKING:
     from ddtorch.training.loop import Schedule
 
 _PARTS = ("included_mse", "fake_mse", "missing_mse")
+_MOST_EVALUATIONS = 50  # columns of the task-by-time matrix
 
 
 def penalties(design: Design, points: Sequence[Point]) -> torch.Tensor:
@@ -70,6 +71,7 @@ class Stage:
     ridge: torch.Tensor  # (T, W), on the unscaled columns
     exact: torch.Tensor | None = None  # where centralised gradient descent from `start` ends
     extra: dict[str, Any] = field(default_factory=dict)  # more columns for the results
+    kept: dict[str, Any] = field(default_factory=dict)  # lasts until this task's next visit
 
     @property
     def points(self) -> list[Point]:
@@ -153,6 +155,10 @@ class LinearSolver(Solver):
             + model.memory(point)
         )
 
+    def needs_reference(self, point: Point) -> bool:
+        """Whether `train` is given `stage.exact`."""
+        return True
+
     def holds_features(self, point: Point) -> bool:
         return False
 
@@ -170,7 +176,7 @@ class LinearSolver(Solver):
         """The stage with its exact reference, and that reference's leave-one-out error."""
         points = [job.points[position] for position in index]
         stage = Stage(job, index, design, visit, start, penalties(design, points))
-        if self.ranks > 1:  # no process has all the columns
+        if not self.needs_reference(job.lead):
             return stage
         stage.exact = torch.zeros_like(start)
         system = design.system(loo=job.lead.loo)
@@ -201,10 +207,16 @@ class LinearSolver(Solver):
         trials, _, outputs = designs[0].y.shape
         weights = designs[0].y.new_zeros(trials, lead.params, len(index), outputs)
         converged = torch.ones_like(weights[:, 0, :, 0], dtype=torch.bool)
+        kept: list[dict[str, Any]] = [{} for _ in designs]
+        visits = len(job.task_order)
+        stride = -(-visits // max(_MOST_EVALUATIONS, lead.tasks))
         for visit, task in enumerate(job.task_order):
             stage = self._stage(job, index, designs[task], visit, weights)
+            stage.kept = kept[task]
             weights, settled = self.train(stage)
             converged &= settled
+            if (visits - 1 - visit) % stride:
+                continue
             by_task = [score_weights(design, points, weights) for design in designs]
             for seen, each in enumerate(by_task if lead.tasks > 1 else ()):
                 means = {name: each[name].mean(0).cpu() for name in ("train_mse", "test_mse")}

@@ -16,7 +16,7 @@ from ddtorch.solvers.base import BLOW_UP, marks
 if TYPE_CHECKING:
     from ddtorch.solvers.descent import Descent
 
-DEFAULT_EPOCHS = 1000
+DEFAULT_EPOCHS = 2000
 _NEW_WEIGHTS = 0.1  # standard deviation of the units added to a reused net
 
 

@@ -1,0 +1,167 @@
+"""The array functions, on the stated sizes and on other shapes."""
+
+from functools import partial
+
+import numpy as np
+import torch
+from himalaya.kernel_ridge import KernelRidgeCV
+from sklearn.linear_model import RidgeCV
+from sklearn.model_selection import KFold
+
+import ddtorch
+from benchmarks import peers
+from benchmarks.harness import Entry, Race
+from ddtorch.data import MNIST
+from ddtorch.draws import Draws
+
+RIDGES = np.logspace(-1, 5, 50)
+
+
+def gaussian(n, p, outputs=1, m=2000, repeats=0):
+    rng = np.random.default_rng(1)
+    A = rng.standard_normal((n + m, p))
+    A[:repeats] = A[repeats : 2 * repeats]
+    y = A @ rng.standard_normal((p, outputs)) / p**0.5 + rng.standard_normal((n + m, outputs))
+    return A[:n], y[:n], A[n:], y[n:]
+
+
+def raw_mnist():
+    problem = MNIST(n_test=2000).sample(Draws(0, (0,)))
+    return [part[0].numpy() for part in (problem.inputs.whole(), problem.targets, *problem.test)]
+
+
+def curve(A, y, T, t, widths, ridge=0.0, loo=False):
+    rows = ddtorch.risk_curve(A, y, T, t, widths, ridge, loo)
+    return dict(zip(rows.width, rows.test_mse, strict=True))
+
+
+def single(A, y, T, t, widths, ridge=0.0):
+    return {p: peers.mse(T @ ddtorch.solve(A, y, ridge) - t) for p in widths}
+
+
+def on(data, method, widths, every=1, **options):
+    some = list(widths)[every // 2 :: every]
+    return Entry(lambda: partial(method, *data(), some, **options), len(widths) / len(some))
+
+
+def loops(data, widths, every, ridge=0.0):
+    found = {
+        "Gram loop": on(data, peers.gram_loop, widths, ridge=ridge),
+        "Ridge loop": on(data, peers.ridge_loop, widths, every, ridge=ridge),
+    }
+    return found if ridge else found | {"lstsq loop": on(data, peers.lstsq_loop, widths, every)}
+
+
+def penalties(A, y, T, t, _):
+    return {"best": ddtorch.risk_curve(A, y, T, t, [A.shape[1]], RIDGES, loo=True).loo_mse.min()}
+
+
+def ridge_cv(A, y, T, t, _):
+    return {"best": -RidgeCV(RIDGES, fit_intercept=False).fit(A, y).best_score_}
+
+
+def himalaya_cv(A, y, T, t, _):
+    KernelRidgeCV(RIDGES, cv=KFold(2), warn=False).fit(
+        A, y
+    )  # its cheapest: it has no leave-one-out
+
+
+def cocoa(solver, rounds, ridge=0.0, parts=1):
+    def prepare():
+        A, y, T, t = gaussian(500, 2000, m=100)
+        return lambda: (
+            {rounds: peers.mse(T @ solver(A, y, 8, rounds // parts, ridge) - t)}
+            if parts == 1
+            else (solver(A, y, 8, rounds // parts, ridge), None)[1]
+        )
+
+    return Entry(prepare, parts)
+
+
+def targets():
+    big, hundred, every = partial(gaussian, 1000, 4000), range(40, 4001, 40), range(1, 4001)
+    ours, all_widths = on(big, curve, hundred), on(big, curve, every)
+    yield Race(
+        "risk_curve, 100 widths", ours, {"Ridge loop": on(big, peers.ridge_loop, hundred, 4)}, 15
+    )
+    yield Race(
+        "risk_curve, 100 widths", ours, {"Gram loop": on(big, peers.gram_loop, hundred)}, 3, 1e-5
+    )
+    yield Race(
+        "risk_curve, all 4,000 widths",
+        all_widths,
+        {"one lstsq": on(big, peers.lstsq_loop, [4000])},
+        1 / 2,
+    )
+    yield Race(
+        "all 4,000 widths with leave-one-out",
+        on(big, curve, every, loo=True),
+        {"without": all_widths},
+        1 / 2,
+    )
+    pixels = range(1, 785)
+    yield Race(
+        "all 784 widths of raw MNIST",
+        on(raw_mnist, curve, pixels),
+        {"lstsq loop": on(raw_mnist, peers.lstsq_loop, pixels, 28)},
+        20,
+    )
+    data = partial(gaussian, 1000, 2000, m=10)
+    yield Race(
+        "50 penalties with leave-one-out",
+        on(data, penalties, [0]),
+        {"RidgeCV": on(data, ridge_cv, [0]), "himalaya, 2 folds": on(data, himalaya_cv, [0])},
+    )
+    printed = cocoa(partial(peers.cocoa, cached=False), 200, parts=40)
+    yield Race(
+        "solve_cocoa, 200 rounds", cocoa(ddtorch.solve_cocoa, 200), {"as printed": printed}, 50
+    )
+    for ridge in (0, 1):
+        yield Race(
+            f"solve_cocoa, 5,000 rounds, λ = {ridge}",
+            cocoa(ddtorch.solve_cocoa, 5000, ridge),
+            {"cached loop": cocoa(peers.cocoa, 5000, ridge)},
+        )
+
+
+SHAPES = {
+    "small 60 × 240": (60, 240, 1, 200),
+    "large 2,200 × 5,000": (2200, 5000, 1, 1000),
+    "tall 30,000 × 450": (30_000, 450, 1, 3000),
+    "wide 150 × 30,000": (150, 30_000, 1, 500),
+    "100 outputs, 700 × 2,100": (700, 2100, 100, 700),
+    "repeated rows, 650 × 1,950": (650, 1950, 3, 700, 90),
+}
+
+
+def shapes():
+    for name, shape in SHAPES.items():
+        data, p = partial(gaussian, *shape), shape[1]
+        widths = np.linspace(p / 60, p, 60).round().astype(int).tolist()
+        yield Race(f"solve: {name}", on(data, single, [p]), loops(data, [p], 1), 1)
+        every = 20 if "large" in name else 10
+        yield Race(f"60 widths: {name}", on(data, curve, widths), loops(data, widths, every))
+        yield Race(
+            f"60 widths, λ = 3: {name}",
+            on(data, curve, widths, ridge=3.0),
+            loops(data, widths, every, 3.0),
+        )
+
+    def smooth():
+        a = (
+            torch.rand(900, 1, dtype=torch.float64, generator=torch.Generator().manual_seed(0)) * 2
+            - 1
+        )
+        A, y = (
+            np.polynomial.legendre.legvander(a[:, 0].numpy(), 599),
+            np.cos(9 * a.numpy()) + 0.1 * np.sin(1e4 * a.numpy()),
+        )
+        return A[:200], y[:200], A[200:], y[200:]
+
+    widths = range(10, 601, 10)
+    yield Race(
+        "60 widths: numerically singular Legendre, 200 × 600",
+        on(smooth, curve, widths),
+        {"lstsq loop": on(smooth, peers.lstsq_loop, widths)},
+        tolerance=None,
+    )

@@ -1,0 +1,133 @@
+"""Whole processes, and how cost grows with the job."""
+
+import tempfile
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+from benchmarks import arrays
+from benchmarks.harness import Entry, Race, command, process
+from ddtorch import Experiment, sweep
+from ddtorch.data import Table
+from ddtorch.models import RFF
+from ddtorch.solvers import Exact
+
+
+def stock(*overrides, parts):
+    folder = "hydra.sweep.dir={out}"
+    return replace(process("benchmarks/stock_hydra.py", "-m", *overrides, folder), parts=parts)
+
+
+def bookkeeping(line):
+    """The sweep's cost in a process that has already imported everything."""
+
+    def prepare():
+        from contextlib import redirect_stdout
+        from io import StringIO
+
+        from ddtorch.cli.main import run
+
+        def job(arguments):
+            with tempfile.TemporaryDirectory() as out, redirect_stdout(StringIO()):
+                assert run([*arguments.split(), f"out={out}"]) == 0
+
+        job("solver=exact")
+        return partial(job, line)
+
+    return Entry(prepare)
+
+
+def targets():
+    mnist = command("-m model=rff data=mnist data.n=1000 solver=exact width=range(20,4001,20)")
+    yield Race(
+        "200-width MNIST multirun, whole process",
+        mnist,
+        {"stock Hydra": stock("+fit=true", "+width=range(100,4001,200)", parts=10)},
+        30,
+        None,
+    )
+    empty = {"stock Hydra, empty jobs": stock("+fit=false", "+width=range(100)", parts=10)}
+    tiny = "-m solver=exact data.n=5 data.dim=1000"
+    yield Race(
+        "1,000 tiny points that share work",
+        bookkeeping(f"{tiny} width=range(1,1001)"),
+        empty,
+        30,
+        None,
+    )
+    yield Race(
+        "1,000 tiny points that share none",
+        bookkeeping(f"{tiny} data.dim=5 seed=range(1000)"),
+        empty,
+        30,
+        None,
+    )
+    bare = {"import torch": process("-c", "import torch")}
+    yield Race("--help", process("train.py", "--help"), bare, 2, None)
+    yield Race("a refused setting", command("width=-1", status=2), bare, 2, None)
+    yield Race("a tiny exact run, with its figure", command("solver=exact"), bare, 1 / 2.5, None)
+
+
+def table(rows):
+    def prepare():
+        folder = tempfile.TemporaryDirectory()
+        values = np.random.default_rng(0).standard_normal((rows, 101)).round(4)
+        path = Path(folder.name) / "table.csv"
+        pd.DataFrame(values).add_prefix("x").to_csv(path, index=False)
+
+        def job(folder=folder):
+            path.touch()  # so that it is read again
+            data = Table(path=path, target="x100")
+            sweep(
+                Experiment(model=RFF(), data=data, solver=Exact()),
+                width=[50, 100, 200],
+                ridge=[0, 1],
+            )
+
+        return job
+
+    return Entry(prepare)
+
+
+def growth():
+    """Each job against a tenth of it. The target allows the growth in operations."""
+
+    def curve(n, p, step=1):
+        return arrays.on(
+            partial(arrays.gaussian, n, p, m=200), arrays.curve, range(step, p + 1, step)
+        )
+
+    def trials(count):
+        return Entry(
+            lambda: lambda: sweep(solver=Exact(), width=range(4, 401, 4), trials=count).empty
+        )
+
+    for name, large, small in (
+        ("10× the samples: 50,000 × 300", curve(50_000, 300), curve(5000, 300)),
+        ("10× the widths: 300 × 30,000, all of them", curve(300, 30_000), curve(300, 3000)),
+        ("10× the trials: 1,000", trials(1000), trials(100)),
+        ("10× the table: 100,000 × 100, from CSV", table(100_000), table(10_000)),
+    ):
+        yield Race(name, large, {"a tenth of it": small}, 1 / 10, None)
+
+
+def ranks():
+    """Memory is that of the largest process. One of width 4 shows what the libraries take."""
+    line = "model=rff data=gaussian data.dim=10 data.n=2000 data.n_test=10 solver=cocoa solver.rounds=1 partitions=4"
+    yield Race("2 ranks, width 4", command(f"{line} width=4 solver.processes=2"), target=None)
+    for count in (1, 2, 4):
+        yield Race(
+            f"{count} ranks, width 32,000",
+            command(f"{line} width=32000 solver.processes={count}"),
+            target=None,
+        )
+
+
+def published():
+    """Minutes each, so only on request."""
+    widest = command("model=rff data=mnist data.n=10000 solver=exact width=60000")
+    whole = command("experiment=published/belkin_rff")
+    yield Race("belkin_rff at full size", whole, {"its widest fit": widest}, 1 / 3, None)

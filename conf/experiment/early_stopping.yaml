@@ -1,0 +1,16 @@
+# @package _global_
+# Not in the source texts: stopping gradient descent early, against ridge.
+hydra:
+  mode: MULTIRUN
+  sweeper:
+    params:
+      solver.epochs: log:1:1000000:25
+data: {dim: 100, signal: 5, noise_var: 1}
+solver: {logs: 0}
+trials: 8
+plot:
+  pdf: true
+  title: "Gradient descent at the threshold, and ridge at λ = n/(2ηt)"
+  y: test_mse
+  claim: >-
+    Stopping after t steps gives nearly the risk of the matched ridge penalty.

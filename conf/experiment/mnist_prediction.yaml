@@ -1,0 +1,20 @@
+# @package _global_
+# Not in the source texts: the curve predicted from a labelled pool.
+defaults:
+  - override /model: rff
+  - override /data: mnist
+  - override /solver: exact
+hydra:
+  mode: MULTIRUN
+  sweeper:
+    params:
+      width: 25,50,100,200,300,380,500,650,800,1000,1400,2000
+data: {n: 500}
+pool: 30000
+trials: 5
+plot:
+  pdf: true
+  title: "Fourier features on 500 MNIST images, predicted from a pool of 30,000"
+  y: test_mse
+  claim: >-
+    Away from the threshold, the prediction is within 10% of the measured mean.
