@@ -40,7 +40,7 @@ def row(race, rate):
         )
     differs, seconds, name, gap, megabytes = min(rivals, key=lambda rival: rival[:2])
     ratio = seconds / ours.seconds
-    agreement = "" if gap is None else f"{gap:.0e}" + " (differs)" * differs
+    agreement = "" if gap is None else f"{gap:.0e}" + " (differs)" * bool(differs)
     verdict = f"{ratio:.3g}" if ratio >= race.target else f"**{ratio:.3g}**"
     return [
         *cells,
@@ -65,7 +65,8 @@ def main():
     logging.disable(logging.WARNING)
     rate = matmul_rate()
     print(
-        f"{os.cpu_count()} {platform.machine()} cores, torch {torch.__version__}, {rate / 1e9:.0f} GFLOP/s in float64"
+        f"{os.cpu_count()} {platform.machine()} cores, torch {torch.__version__}, "
+        f"{rate / 1e9:.0f} GFLOP/s in float64"
     )
     header = ["job", "s", "MB", "rate", "peer", "peer s", "peer MB", "ratio", "target", "gap"]
     for section in options.sections:
@@ -74,7 +75,8 @@ def main():
             cells = row(race, rate)
             if not number:
                 print(
-                    f"\n## {section}\n\n| {' | '.join(header[: len(cells)])} |\n|{' --- |' * len(cells)}"
+                    f"\n## {section}\n\n| {' | '.join(header[: len(cells)])} "
+                    f"|\n|{' --- |' * len(cells)}"
                 )
             print(f"| {' | '.join(cells)} |", flush=True)
 

@@ -20,6 +20,14 @@ from threadpoolctl import threadpool_limits
 from torch.utils._python_dispatch import TorchDispatchMode
 
 ROOT = Path(__file__).parent.parent
+# A child's peak memory starts from its parent's, so whole processes get a tiny parent.
+_WATCHER = """
+import resource, subprocess, sys
+status = subprocess.call([sys.executable, *sys.argv[1:]])
+print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss)
+sys.exit(status)
+"""
+_process_peaks = []
 
 
 @dataclass
@@ -82,14 +90,12 @@ def _child(entry, threads, counts, connection):
     with threadpool_limits(threads):
         job = entry.prepare()
         before, times = psutil.Process().memory_info().rss, []
-        while len(times) < 5 and sum(times) < 2 + 2 * (len(times) == 1):
+        while len(times) < 5 and sum(times) < (2.5 if len(times) == 1 else 1):
             started = time.perf_counter()
             answer = job()
             times.append(time.perf_counter() - started)
-        own, children = (
-            resource.getrusage(who).ru_maxrss * 1024
-            for who in (resource.RUSAGE_SELF, resource.RUSAGE_CHILDREN)
-        )
+        own = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024
+        children = max(_process_peaks, default=0)
         counter = _Operations()
         if counts and not children and min(times) < 3:
             with counter:
@@ -131,15 +137,15 @@ def disagreement(ours, theirs):
     return math.inf if np.isnan(gaps).any() else max(gaps)
 
 
-def process(*arguments, status=0, read=None):
+def process(*arguments, status=0):
     """An entry that runs Python as a whole process; {out} is a fresh folder."""
 
     def job():
         with tempfile.TemporaryDirectory() as out:
-            command = [sys.executable, *(a.replace("{out}", out) for a in arguments)]
+            command = [sys.executable, "-S", "-c", _WATCHER, *(a.replace("{out}", out) for a in arguments)]
             done = subprocess.run(command, cwd=ROOT, capture_output=True, text=True)
             assert done.returncode == status, done.stdout + done.stderr
-            return read(Path(out)) if read else None
+            _process_peaks.append(int(done.stdout.split()[-1]) * 1024)
 
     return Entry(lambda: job)
 

@@ -116,7 +116,10 @@ def growth():
 
 def ranks():
     """Memory is that of the largest process. One of width 4 shows what the libraries take."""
-    line = "model=rff data=gaussian data.dim=10 data.n=2000 data.n_test=10 solver=cocoa solver.rounds=1 partitions=4"
+    line = (
+        "model=rff data=gaussian data.dim=10 data.n=2000 data.n_test=10 solver=cocoa "
+        "solver.rounds=1 partitions=4"
+    )
     yield Race("2 ranks, width 4", command(f"{line} width=4 solver.processes=2"), target=None)
     for count in (1, 2, 4):
         yield Race(

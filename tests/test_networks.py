@@ -209,7 +209,8 @@ def test_the_lazy_network_approaches_its_linearisation(tmp_path):
 
 def test_the_users_network_is_swept_logged_and_reloaded(cli):
     cli(
-        "-m model=mlp,ntk model.network._target_=custom.deep_net model.network.dropout=0.1 width=3,6,12 data.n=20 solver.epochs=60"
+        "-m model=mlp,ntk model.network._target_=custom.deep_net model.network.dropout=0.1 "
+        "width=3,6,12 data.n=20 solver.epochs=60"
     )
     rows = ddtorch.load_results(cli.out)
     assert (

@@ -11,7 +11,10 @@ from processes import finish, start, wait_for
 import ddtorch
 from ddtorch import load_results
 
-COCOA = "model=rff data.n=40 width=90 fake_features=3 solver=cocoa partitions=[30,3,45,15] solver.rounds=25"
+COCOA = (
+    "model=rff data.n=40 width=90 fake_features=3 solver=cocoa partitions=[30,3,45,15] "
+    "solver.rounds=25"
+)
 
 
 def assert_same_model(first, second):

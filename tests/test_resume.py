@@ -77,7 +77,10 @@ def test_a_full_disk_loses_nothing(cli):
 
 @pytest.mark.parametrize(("number", "status"), [(signal.SIGTERM, 143), (signal.SIGINT, 130)])
 def test_training_resumes_from_its_checkpoint_after_a_signal(cli, monkeypatch, number, status):
-    line = "-m model=mlp width=4,9 data.n=40 solver.batch_size=10 solver.epochs=1000 checkpoint_seconds=0.05"
+    line = (
+        "-m model=mlp width=4,9 data.n=40 solver.batch_size=10 solver.epochs=1000 "
+        "checkpoint_seconds=0.05"
+    )
     process = start(
         line, cli.out, preexec_fn=lambda: signal.signal(signal.SIGINT, signal.default_int_handler)
     )
@@ -98,9 +101,12 @@ def test_training_resumes_from_its_checkpoint_after_a_signal(cli, monkeypatch, n
 @pytest.mark.parametrize(
     "line",
     [
-        "solver=sgd solver.epochs=30 solver.optimizer=Adam solver.schedule=StepLR solver.schedule_options.step_size=7",
-        "solver=cocoa partitions=8 ridge=1 solver.rounds=30 solver.dropout=0.3 solver.message_noise=0.01",
-        "model=mlp model.network._target_=custom.deep_net model.network.dropout=0.3 width=5 data.n=30 solver.epochs=30",
+        "solver=sgd solver.epochs=30 solver.optimizer=Adam solver.schedule=StepLR "
+        "solver.schedule_options.step_size=7",
+        "solver=cocoa partitions=8 ridge=1 solver.rounds=30 solver.dropout=0.3 "
+        "solver.message_noise=0.01",
+        "model=mlp model.network._target_=custom.deep_net model.network.dropout=0.3 width=5 "
+        "data.n=30 solver.epochs=30",
     ],
 )
 def test_every_kind_of_training_resumes_on_its_trajectory(cli, monkeypatch, line):

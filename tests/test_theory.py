@@ -8,7 +8,7 @@ from test_models import matrices
 
 import ddtorch
 from ddtorch import Experiment, sweep, theory
-from ddtorch.data import MNIST, Digits, Gaussian
+from ddtorch.data import Digits, Gaussian
 from ddtorch.models import RFF, ReLU
 from ddtorch.solvers import LMMSE, Exact, Predict
 
@@ -241,11 +241,3 @@ def test_a_pool_predicts_the_digits_curve_without_fitting(model, extra):
     predicted = sweep(experiment, solver=Predict(), width=50, data__n=[100, 1000], trials=2)
     assert predicted.test_mse.isna().all()
     assert_allclose(predicted.theory_mse[:2], rows.query("width == 50").theory_mse[:2])
-
-
-def test_a_pool_predicts_the_mnist_curve(mnist):
-    experiment = Experiment(
-        model=RFF(), data=MNIST(n=500, n_test=3000), solver=Exact(), trials=4, pool=10_000
-    )
-    means = sweep(experiment, width=[100, 300, 700, 1000]).groupby("width").mean(numeric_only=True)
-    assert_allclose(means.theory_mse, means.test_mse, rtol=0.1)

@@ -38,7 +38,8 @@ def _values(override: Override) -> Sequence[Any]:
         count = (sweep.stop - sweep.start) / sweep.step  # type: ignore[operator]
         require(
             count <= MAX_POINTS,
-            f"The sweep over {key} has {count:,.0f} points, and the limit is {MAX_POINTS:,}. Sweep fewer values of {key}.",
+            f"The sweep over {key} has {count:,.0f} points, and the limit is {MAX_POINTS:,}. "
+            f"Sweep fewer values of {key}.",
         )
         values = sweep.range()
         return list(values) if isinstance(values, FloatRange) else values

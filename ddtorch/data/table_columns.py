@@ -87,7 +87,8 @@ def as_numbers(column: pd.Series, decimal: str) -> pd.Series:
     if wrong.any():
         row = wrong.idxmax()
         raise InputError(
-            f"Column {column.name!r} holds numbers, but row {row} has {str(column[row])!r:.40}. Correct "
+            f"Column {column.name!r} holds numbers, "
+            f"but row {row} has {str(column[row])!r:.40}. Correct "
             "it, or set data.decimal, or name the column in data.categories or data.drop."
         )
     return values

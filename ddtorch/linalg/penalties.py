@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
 
 from ddtorch.lazy import torch
@@ -24,18 +24,24 @@ _STEADY_MODES = 30
 
 
 class _Shifted:
-    """(G + λI)⁻¹ for many λ: one eigendecomposition, or a Cholesky factor each if they are few."""
+    """(G + λI)⁻¹ for several λ: one eigendecomposition, or a Cholesky factor each for a few.
 
-    def __init__(self, gram: torch.Tensor, many: bool, probe: torch.Tensor | None) -> None:
-        self.gram, self.probe = gram, probe
+    `probe(M)` is P M, for the matrix P whose quadratic forms leave-one-out needs.
+    """
+
+    def __init__(
+        self, gram: torch.Tensor, many: bool, probe: Callable[[torch.Tensor], torch.Tensor] | None
+    ) -> None:
+        self.gram, self.probe = gram, None
         self.eigen = torch.linalg.eigh(gram) if many else None
-        if self.eigen and probe is not None:
-            self.probe = (probe @ self.eigen[1]).square_()
+        if probe:
+            identity = torch.eye(gram.shape[1], dtype=gram.dtype, device=gram.device)[None]
+            self.probe = probe(self.eigen[1]).square() if self.eigen else probe(identity)
 
     def solve(
         self, right: torch.Tensor, ridges: torch.Tensor
     ) -> tuple[torch.Tensor, torch.Tensor | None] | None:
-        """(G + λI)⁻¹ right as (T, ·, W, k), and diag(probe (G + λI)⁻¹ probeᵀ) as (T, ·, W)."""
+        """(G + λI)⁻¹ right as (T, ·, W, k), and diag(P (G + λI)⁻¹ Pᵀ) as (T, ·, W)."""
         if self.eigen:
             values, vectors = self.eigen
             shifted = values[..., None] + ridges[:, None]
@@ -65,12 +71,13 @@ class _Width:
     def __init__(self, system: System, width: int, gram: torch.Tensor, penalties: int) -> None:
         self.system, self.width, self.tall = system, width, width < system.rows
         self.spectrum: Spectrum | None = None
-        probe = None
         if self.tall:
             self.matrix = system.columns.block(0, width)
-        if system.loo:
-            probe = system.to_samples(self.matrix) if self.tall else system.sample_basis()
-        self.shifted = _Shifted(gram, penalties * (3 if system.loo else 1) > EIGH_COST, probe)
+        many = penalties * (3 if system.loo else 1) > EIGH_COST
+        self.shifted = _Shifted(gram, many, self._by_sample if system.loo else None)
+
+    def _by_sample(self, vectors: torch.Tensor) -> torch.Tensor:
+        return self.system.to_samples(self.matrix @ vectors if self.tall else vectors)
 
     def _by_gram(self, ridges: torch.Tensor) -> Fits | None:
         system, count = self.system, ridges.shape[1]

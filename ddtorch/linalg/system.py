@@ -46,10 +46,6 @@ class System:
         total = vectors.sum(1, keepdim=True) / root
         return torch.cat([vectors - total / (root + 1), -total], 1)
 
-    def sample_basis(self) -> torch.Tensor:
-        """(1, samples, n): row i is sample i's unit vector in the system's coordinates."""
-        return self.to_samples(torch.eye(self.rows, dtype=self.y.dtype, device=self.y.device)[None])
-
     def chunks(self, count: int, width: int) -> Iterator[slice]:
         """Ranges of fits that are small enough to hold and score at once."""
         trials, rows, outputs = self.y.shape

@@ -96,13 +96,16 @@ def choice(row: pd.Series, summary: pd.DataFrame) -> str:
     )
     verb = "prefers" if len(summary) > 1 else "scores"
     lines = [
-        f"Leave-one-out {verb} width={row['width']} ridge={ridge:.4g}: loo_mse {row['loo_mse_mean']:.4g}, held-out {held_out}.",
-        f"Its {row['params']} parameters are {ratio:.3g} times the threshold of {row['threshold']}: {where}.",
+        f"Leave-one-out {verb} width={row['width']} ridge={ridge:.4g}: "
+        f"loo_mse {row['loo_mse_mean']:.4g}, held-out {held_out}.",
+        f"Its {row['params']} parameters are {ratio:.3g} times the threshold of "
+        f"{row['threshold']}: {where}.",
     ]
     near = summary[(summary["params"] / summary["threshold"]).between(0.5, 2)]
     if len(near) and len(summary) > 1:
         top = near.loc[near["test_mse_median"].fillna(0).idxmax()]
         lines.append(
-            f"The peak is test_mse {top['test_mse_median']:.4g}, at width={top['width']} ridge={shown(top['ridge'])}."
+            f"The peak is test_mse {top['test_mse_median']:.4g}, "
+            f"at width={top['width']} ridge={shown(top['ridge'])}."
         )
     return "\n".join(lines)

@@ -63,7 +63,10 @@ class FittedModel:
     state: State
 
     def __repr__(self) -> str:
-        return f"FittedModel({self.model.label()}, width={self.settings['width']}, ridge={self.settings['ridge']})"
+        return (
+            f"FittedModel({self.model.label()}, width={self.settings['width']}, "
+            f"ridge={self.settings['ridge']})"
+        )
 
     def _encoded(self, rows: Any) -> torch.Tensor:
         columns, decimal = self.encoding.get("columns"), self.encoding.get("decimal", ".")
@@ -84,7 +87,8 @@ class FittedModel:
             if isinstance(frame.columns, pd.RangeIndex):
                 require(
                     frame.shape[1] == len(names),
-                    f"rows has {frame.shape[1]} columns; the model takes {len(names)}: {', '.join(names):.300}.",
+                    f"rows has {frame.shape[1]} columns; the model takes {len(names)}: "
+                    f"{', '.join(names):.300}.",
                 )
                 frame.columns = names
         values = cells.typed(frame, columns, decimal)

@@ -86,7 +86,8 @@ class CoCoA(LinearSolver):
         nodes = len(self.sizes(point))
         require(
             self.processes <= nodes,
-            f"{self.processes} processes need at least as many blocks, and partitions gives {nodes}.",
+            f"{self.processes} processes need at least as many blocks, "
+            f"and partitions gives {nodes}.",
         )
         require(point.partitions == "auto" or not self.nodes, "solver.nodes needs partitions=auto.")
 
@@ -97,7 +98,10 @@ class CoCoA(LinearSolver):
             return None
         better = list(replace(self, max_block=None)._advice(point, len(sizes)))
         shown = str(better if len(better) <= 16 else "auto").replace(" ", "")
-        return f"A block of {near[0]} parameters is near n = {n}, where the risk blows up; partitions={shown} should do better."
+        return (
+            f"A block of {near[0]} parameters is near n = {n}, where the risk blows up; "
+            f"partitions={shown} should do better."
+        )
 
     def penalty(self, point: Point) -> float | str | None:
         """Several blocks reach the centralised solution only where that is the one minimiser."""

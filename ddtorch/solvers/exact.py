@@ -76,7 +76,8 @@ class Predict(Exact):
     def check(self, point: Point) -> None:
         require(
             point.theory and (point.pool or point.knows_truth),
-            "solver=predict has nothing to predict from. Set pool=…, or use model=linear on data=gaussian.",
+            "solver=predict has nothing to predict from. Set pool=…, "
+            "or use model=linear on data=gaussian.",
         )
 
     def memory(self, point: Point) -> int:

@@ -47,7 +47,7 @@ _AUTO_ENTRIES = 10**8  # width=auto keeps samples × parameters under this
 
 
 def log_spaced(key: str, text: str, *, whole: bool) -> list[Any]:
-    """The values of `log:first:last:count`; rounded, and without repeats, for a whole-number key."""
+    """The values of `log:first:last:count`; rounded, without repeats, for a whole-number key."""
     try:
         first, last, count = map(float, text.split(":")[1:])
     except ValueError:
@@ -57,7 +57,8 @@ def log_spaced(key: str, text: str, *, whole: bool) -> list[Any]:
         and max(first, last) < math.inf
         and 1 <= count <= MAX_POINTS
         and count % 1 == 0,
-        f"{key}={text} must read log:FIRST:LAST:COUNT, with ends above 0 and a whole count up to {MAX_POINTS:,}.",
+        f"{key}={text} must read log:FIRST:LAST:COUNT, "
+        f"with ends above 0 and a whole count up to {MAX_POINTS:,}.",
     )
     values = np.geomspace(first, last, int(count)).tolist()
     return list(
@@ -121,7 +122,8 @@ class _Variant:
         base = GROUPS[group]
         require(
             isinstance(kind, type) and issubclass(kind, base),
-            f"{group} must be a {base.__module__.removesuffix('.base')}.{base.__name__}, not {kind!r:.80}.{hint}",
+            f"{group} must be a {base.__module__.removesuffix('.base')}.{base.__name__}, "
+            f"not {kind!r:.80}.{hint}",
         )
 
     def point(self, values: Mapping[str, Any]) -> Point:
@@ -221,7 +223,8 @@ def expand(
     )[1]
     require(
         count <= MAX_POINTS,
-        f"This sweep has {count:,} points, and the limit is {MAX_POINTS:,}. Sweep fewer values of {longest}.",
+        f"This sweep has {count:,} points, and the limit is {MAX_POINTS:,}. "
+        f"Sweep fewer values of {longest}.",
     )
     points: dict[str, Point] = {}
     for variant, axes in zip(variants, grids, strict=True):

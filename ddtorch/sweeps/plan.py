@@ -73,7 +73,8 @@ def _check_memory(group: list[Point]) -> None:
     key = max(sizes, key=sizes.__getitem__)
     require(
         needed <= available,
-        f"This needs about {needed / 2**30:,.0f} GB, and the machine has {available / 2**30:.0f} GB. "
+        f"This needs about {needed / 2**30:,.0f} GB, "
+        f"and the machine has {available / 2**30:.0f} GB. "
         f"Lower {key}, now {sizes[key]:,}.",
     )
 

@@ -1,0 +1,32 @@
+PYTHON ?= python3
+BIN := .venv/bin
+
+.PHONY: demo test lint bench gallery
+
+demo: .venv/.run
+	$(BIN)/python train.py -m model=rff solver=exact 'width=range(10,2001,10)' trials=5 out=outputs/demo
+
+test: .venv/.dev
+	$(BIN)/pytest -n auto --maxprocesses 4 -q
+
+lint: .venv/.dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+bench: .venv/.dev
+	$(BIN)/python -m benchmarks $(SECTIONS)
+
+gallery: .venv/.run
+	$(BIN)/python docs/generate.py --figures
+
+# constraints.txt pins every version; each target installs only what it needs.
+.venv/.run: pyproject.toml constraints.txt
+	$(PYTHON) -m venv .venv
+	$(BIN)/pip install -q -c constraints.txt -e .
+	touch $@
+
+.venv/.dev: .venv/.run
+	$(BIN)/pip install -q -c constraints.txt -e '.[dev]'
+	touch $@

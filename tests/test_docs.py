@@ -1,0 +1,70 @@
+"""The manual is true: its commands, code and notebooks run, and its generated pages are current."""
+
+import re
+import runpy
+import shlex
+import sys
+
+import nbformat
+import pytest
+from nbclient import NotebookClient
+from processes import ROOT
+from test_tables import TEXT
+
+from ddtorch.cli.main import CONF, run
+from ddtorch.results.columns import SCORES
+
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+BLOCKS = {
+    page.name: re.findall(r"^```(bash|python)\n(.*?)^```", page.read_text(), re.M | re.S)
+    for page in PAGES
+}
+
+
+@pytest.mark.parametrize("page", [name for name, blocks in BLOCKS.items() if blocks])
+def test_the_commands_and_code_of_a_page_run(page, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.syspath_prepend(tmp_path)
+    (tmp_path / "houses.csv").write_text(TEXT, encoding="utf-8")
+    ran = 0
+    for language, block in BLOCKS[page]:
+        if language == "python":
+            (tmp_path / "mine.py").write_text(block)
+            runpy.run_path("mine.py")
+            sys.modules.pop("mine", None)
+            ran += 1
+        for line in block.splitlines() if language == "bash" else ():
+            words = shlex.split(line, comments=True)
+            if words[:1] == ["ddtorch"]:
+                assert run(words[1:]) == 0, line
+                ran += 1
+    assert ran
+
+
+@pytest.mark.parametrize(
+    "path", sorted((ROOT / "notebooks").glob("*.ipynb")), ids=lambda path: path.stem
+)
+def test_a_notebook_runs_and_draws(path):
+    notebook = NotebookClient(nbformat.read(path, 4), timeout=300).execute()
+    assert any(
+        "image/png" in output.get("data", {})
+        for cell in notebook.cells
+        for output in cell.get("outputs", ())
+    )
+
+
+def test_generated_pages_are_current_and_complete():
+    generate = runpy.run_path(str(ROOT / "docs/generate.py"))
+    assert (ROOT / "docs/settings.md").read_text() == generate["settings_page"]()
+    assert (ROOT / "docs/gallery.md").read_text() == generate["gallery_page"]()
+    shown = " ".join(generate["SECTIONS"].values()).split()
+    assert {*shown, "table"} == {path.stem for path in (CONF / "experiment").glob("*.yaml")}
+    assert not [
+        name for name in SCORES if f"`{name}`" not in (ROOT / "docs/results.md").read_text()
+    ]
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links_lead_somewhere(page):
+    targets = re.findall(r"\]\((?!http)([^)#]+)", page.read_text())
+    assert not [target for target in targets if not (page.parent / target).exists()]

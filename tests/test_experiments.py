@@ -1,0 +1,286 @@
+"""Each experiment's claim, on a smaller run of the same command."""
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+
+from ddtorch import load_results, theory
+from ddtorch.cli.main import CONF
+from ddtorch.results import style
+from ddtorch.sweeps.run import Sweep
+
+CLAIMS = {}
+NEEDS_MNIST = {
+    path.stem for path in (CONF / "experiment").glob("*.yaml") if "/data: mnist" in path.read_text()
+}
+BLOCK = "solver.first_block"
+
+
+def claim(smaller=""):
+    return lambda check: CLAIMS.setdefault(check.__name__, (smaller, check))
+
+
+def medians(rows, x, by=None, score="test_mse"):
+    return (
+        rows.groupby(x)[score].median()
+        if by is None
+        else rows.groupby([x, by])[score].median().unstack()
+    )
+
+
+def peaks_at(curve, *places):
+    return set(curve.nlargest(len(places)).index) == set(places)
+
+
+@claim("trials=20")
+def legendre(rows):
+    curve = medians(rows, "width")
+    assert peaks_at(curve, 15) and curve[30] < curve[15] / 1e4
+    assert rows.query("width >= 15").train_mse.median() < 1e-18
+
+
+@claim("trials=20")
+def missing_features(rows):
+    curves = medians(rows, "width", "n")
+    assert peaks_at(curves[30], 30) and peaks_at(curves[60], 60)
+
+
+@claim("trials=50")
+def fake_features(rows):
+    assert medians(rows, "fake_features")[120] < medians(rows, "fake_features")[0] / 2
+
+
+@claim("trials=10 fake_features=40")
+def assumed_noise(rows):
+    assert medians(rows, "solver.noise_var").is_monotonic_decreasing
+
+
+@claim("trials=20 ridge=0.01,30")
+def ridge_fake_features(rows):
+    risk = medians(rows, "ridge", "fake_features")
+    assert risk[20][0.01] > 10 * risk[20][30] and risk[400][0.01] < 1.1 * risk[400][30]
+    assert (rows.test_mse < rows.bound_mse).all()
+
+
+@claim(f"trials=8 {BLOCK}=10,50,75,100,140")
+def partition(rows):
+    assert all(
+        peaks_at(curve, 50, 100) for _, curve in medians(rows, BLOCK, "solver.rounds").items()
+    )
+    assert rows.central_mse.max() < 1.2
+
+
+@claim(f"trials=8 {BLOCK}=5,55,200,345")
+def partition_correlated(rows):
+    assert all(peaks_at(curve, 55, 345) for _, curve in medians(rows, BLOCK, "data.rho").items())
+    assert (rows.test_mse < rows.bound_mse).all() and np.isfinite(rows.bound_mse).any()
+
+
+@claim(f"trials=8 {BLOCK}=10,50,75,100")
+def partition_subgaussian(rows):
+    assert all(
+        peaks_at(curve, 50, 100) for _, curve in medians(rows, BLOCK, "data.entries").items()
+    )
+
+
+@claim(f"trials=1 data.n_test=500 {BLOCK}=150,300,450,600")
+def partition_mnist(rows):
+    assert peaks_at(medians(rows, BLOCK, score="test_error"), 300, 600)
+
+
+@claim(f"trials=8 {BLOCK}=50")
+def cocoa_ridge(rows):
+    assert medians(rows, "ridge")[0] > 10 * medians(rows, "ridge")[20]
+    assert medians(rows, "ridge", score="min_norm_distance").is_monotonic_decreasing
+
+
+@claim("trials=3 passes=1,8")
+def forgetting(rows):
+    lost = medians(rows, "passes", "partitions", "forgetting")
+    assert (lost.loc[8] < lost.loc[1] / 1000).all()
+
+
+@claim("trials=3 tasks=2,8,14 passes=8")
+def total_samples(rows):
+    assert peaks_at(medians(rows, "tasks", "partitions", "forgetting")[2], 8)
+    assert medians(rows, "tasks", "partitions")[4][14] > 10
+
+
+@claim("trials=4 partitions=1,4,16")
+def best_nodes(rows):
+    best = (
+        rows.groupby(["partitions", "data.similarity", "tasks"])
+        .test_mse.mean()
+        .unstack([1, 2])
+        .idxmin()
+    )
+    assert best[0, 16] > best[1, 16] > best[1, 2]
+
+
+@claim("trials=1 passes=1,4 partitions=2 width=600")
+def continual_mnist(rows):
+    assert (rows[["forgetting", "test_error"]].diff().iloc[1] < 0).all()
+
+
+@claim("data.n=200 data.n_test=1000 width=50,100,200,400,4000")
+def belkin_rff(rows):
+    assert all(
+        peaks_at(medians(rows, "width", score=score), 200)
+        for score in ("test_error", "test_mse", "weight_norm")
+    )
+    assert_allclose(rows.test_mse.iloc[-1], rows.kernel_mse.iloc[-1], rtol=0.15)
+
+
+@claim("data.n=200 data.n_test=1000 width=50,100,200,400,4000")
+def belkin_relu(rows):
+    assert peaks_at(medians(rows, "width"), 200) and medians(rows, "width").idxmin() == 4000
+
+
+@claim("data.n_test=1000 trials=1 width=4,24,120")
+def two_layer(rows):
+    small, peak, widest = rows.itertuples()
+    assert 1 < peak.params / peak.threshold < 4 and small.test_mse < peak.test_mse
+    assert widest.train_error == 0 and widest.test_mse < 0.75 * peak.test_mse
+
+
+@claim("trials=1 width=8,16,24,32")
+def weight_reuse(rows):
+    train, test = (
+        medians(rows, "width", "model.reuse", score).loc[32] for score in ("train_mse", "test_mse")
+    )
+    assert train[True] < train[False] and test[True] > test[False]
+
+
+@claim("trials=1 width=2000,20000")
+def forest(rows):
+    assert rows.train_mse.max() < 1e-20 and rows.test_error[1] < rows.test_error[0] / 2
+
+
+@claim("data.n=500 data.n_test=1000 width=100,2000,6000")
+def boosting(rows):
+    assert peaks_at(medians(rows, "width"), 2000)
+
+
+@claim("trials=1 width=100")
+def adaboost(rows):
+    stumps, deep = rows.itertuples()
+    assert deep.train_error == 0 and deep.test_error < stumps.test_error / 2
+
+
+@claim("trials=30 width=130,200,500 data.signal=1,4")
+def isotropic(rows):
+    curves = medians(rows, "width", "data.signal")
+    assert (
+        curves[4].idxmin() == 100 * theory.second_descent_minimum(4)
+        and curves[1].is_monotonic_decreasing
+    )
+
+
+@claim("trials=20 data.decay=0.5,5")
+def signal_decay(rows):
+    best = medians(rows, "width", "data.decay").idxmin()
+    assert best[0.5] > 100 > best[5]
+
+
+@claim("trials=10")
+def signal_band(rows):
+    assert medians(rows, "width").idxmin() > 200
+
+
+@claim("trials=10 width=40,100,200,500")
+def optimal_ridge(rows):
+    tuned = medians(rows[rows.ridge == "optimal"], "width", "data.signal")
+    assert all(curve.is_monotonic_increasing for _, curve in tuned.items())
+    assert peaks_at(medians(rows[rows.ridge == 0], "width"), 100)
+
+
+@claim("trials=20")
+def optimal_ridge_decay(rows):
+    assert medians(rows, "width", "data.decay").idxmin().between(50, 200).all()
+
+
+@claim("trials=10 width=50,100,200,300")
+def nonlinear_features(rows):
+    for _, curve in medians(rows, "width", "data.activation", "variance").items():
+        assert peaks_at(curve, 100) and curve[300] < curve[200]
+
+
+@claim("trials=20 width=50,300 data.rho=0,0.8")
+def autoregressive(rows):
+    bias, variance = (medians(rows, "width", "data.rho", score) for score in ("bias", "variance"))
+    assert bias[0.8][300] < bias[0][300] and variance[0.8][300] > variance[0][300]
+    assert_allclose(variance[0.8][50], variance[0][50])
+
+
+@claim("width=80,200,400")
+def loo_ridge(rows):
+    means = rows.groupby("point")[["test_mse", "theory_mse"]].mean()
+    assert_allclose(means.test_mse, means.theory_mse, rtol=0.05)
+
+
+@claim("trials=1 width=4,13,50,100,200")
+def linearisation(rows):
+    curves = medians(rows, "width", "model")
+    assert (
+        peaks_at(curves.ntk, 13)
+        and peaks_at(curves.frozen, 100)
+        and curves.mlp.max() < curves.ntk.max() / 3
+    )
+    frozen = rows.query("model == 'frozen' and width != 100")
+    assert_allclose(frozen.theory_mse, frozen.test_mse, rtol=0.15)
+
+
+@claim("solver.epochs=3,30,1000")
+def early_stopping(rows):
+    assert_allclose(
+        medians(rows, "solver.epochs"),
+        medians(rows, "solver.epochs", score="matched_ridge_mse"),
+        rtol=0.3,
+    )
+
+
+@claim("width=100,200,400 solver.epochs=100,100000000")
+def epoch_wise(rows):
+    curves = medians(rows, "width", "solver.epochs")
+    assert curves[100].is_monotonic_decreasing and peaks_at(curves[10**8], 200)
+
+
+@claim("pool=10000 data.n_test=3000 trials=4 width=100,300,700,1000")
+def mnist_prediction(rows):
+    means = rows.groupby("width")[["test_mse", "theory_mse"]].mean()
+    assert_allclose(means.theory_mse, means.test_mse, rtol=0.1)
+
+
+@pytest.mark.parametrize("name", CLAIMS)
+def test_the_claim_holds(name, cli, request, monkeypatch):
+    if name in NEEDS_MNIST:
+        request.getfixturevalue("mnist")
+    saved = []  # encoding the figures would double these tests' time
+    monkeypatch.setattr(style, "save", lambda figure, path, pdf: saved.append((path.name, pdf)))
+    smaller, check = CLAIMS[name]
+    assert "Claim: " in cli(f"experiment={name} {smaller}")
+    assert ("curve.png", True) in saved
+    check(load_results(cli.out))
+
+
+def test_every_experiment_has_a_checked_claim():
+    assert {*CLAIMS, "table"} == {path.stem for path in (CONF / "experiment").glob("*.yaml")}
+
+
+@pytest.mark.parametrize(
+    ("name", "n"),
+    [("belkin_rff", 10_000), ("belkin_relu", 10_000), ("forest", 10_000), ("two_layer", 4000)],
+)
+def test_published_sizes_are_planned_within_8_gb(name, n, cli, mnist, monkeypatch):
+    import pandas as pd
+
+    planned = []
+    monkeypatch.setattr(
+        Sweep,
+        "run",
+        lambda self, execute: planned.extend(self.points) or pd.DataFrame({"status": []}),
+    )
+    cli(f"experiment=published/{name}")
+    assert {point.n for point in planned} == {n} and max(
+        point.memory() for point in planned
+    ) < 8 * 2**30
