@@ -142,7 +142,13 @@ def process(*arguments, status=0):
 
     def job():
         with tempfile.TemporaryDirectory() as out:
-            command = [sys.executable, "-S", "-c", _WATCHER, *(a.replace("{out}", out) for a in arguments)]
+            command = [
+                sys.executable,
+                "-S",
+                "-c",
+                _WATCHER,
+                *(a.replace("{out}", out) for a in arguments),
+            ]
             done = subprocess.run(command, cwd=ROOT, capture_output=True, text=True)
             assert done.returncode == status, done.stdout + done.stderr
             _process_peaks.append(int(done.stdout.split()[-1]) * 1024)

@@ -42,6 +42,11 @@ class Update:
         `right` is (T, n, k) and the targets t are (T, b, k). Returns (T, n, W, k), (T, b, W, k).
         """
         start = solve_triangular(self.lower, right, upper=False)
+        if not self.whitened.shape[2]:
+            solved = solve_triangular(self.lower.mT, start, upper=True)[:, :, None]
+            return solved.expand(-1, -1, len(lengths), -1), solved[:, :0].expand(
+                -1, -1, len(lengths), -1
+            )
         surprise = self.whitened.mT @ start
         if targets is not None:
             surprise -= targets

@@ -14,16 +14,25 @@ _SPAN = 512
 
 def add_product(total: torch.Tensor, left: torch.Tensor, right: torch.Tensor) -> None:
     """total += left @ right, in place, for (T, ·, ·) operands."""
-    if len(total) == 1:
+    if len(total) == 1 and right.shape[2] == 1:
+        total[0, :, 0].addmv_(left[0], right[0, :, 0])
+    elif len(total) == 1:
         total[0].addmm_(left[0], right[0])
     else:
         total.baddbmm_(left.expand(len(total), -1, -1), right.expand(len(total), -1, -1))
 
 
+def product(left: torch.Tensor, right: torch.Tensor) -> torch.Tensor:
+    """left @ right. A batched product is several times slower than `mv` on a single vector."""
+    if len(left) == len(right) == right.shape[2] == 1:
+        return torch.mv(left[0], right[0, :, 0])[None, :, None]
+    return left @ right
+
+
 def add_outer(gram: torch.Tensor, block: torch.Tensor) -> torch.Tensor:
     """gram += block @ blockᵀ in the lower triangle only, which halves the work."""
     size = block.shape[1]
-    panel = max(128, size // 16)
+    panel = -(-size // min(16, max(1, size // 112))) or 1
     for low in range(0, size, panel):
         high = low + panel
         add_product(gram[:, low:high, :high], block[:, low:high], block[:, :high].mT)
@@ -64,8 +73,9 @@ class Columns:
     def block(self, start: int, stop: int) -> torch.Tensor:
         return self.make(start, stop) if self.held is None else self.held[..., start:stop]
 
-    def spans(self, start: int, stop: int) -> Iterator[tuple[int, int]]:
-        step = max(_SPAN, stop // 16) if self.held is not None else 2 * _SPAN
+    def spans(self, start: int, stop: int, *, stairs: bool = False) -> Iterator[tuple[int, int]]:
+        """Ranges to work in. With `stairs`, short ones let narrow fits skip the later columns."""
+        step = max(_SPAN, stop // 16 if stairs else stop) if self.held is not None else 2 * _SPAN
         return ((low, min(low + step, stop)) for low in range(start, stop, step))
 
     def add_gram(self, gram: torch.Tensor, start: int, stop: int) -> None:
@@ -78,7 +88,7 @@ class Columns:
         trials, count, fits, outputs = weights.shape
         flat = weights.flatten(2)
         total = weights.new_zeros(trials, self.rows, fits * outputs)
-        for low, high in self.spans(0, count):
+        for low, high in self.spans(0, count, stairs=widths is not None and widths[0] < count):
             first = bisect_right(widths, low) * outputs if widths else 0
             add_product(total[..., first:], self.block(low, high), flat[:, low:high, first:])
         return total.unflatten(2, (fits, outputs))
@@ -88,10 +98,13 @@ class Columns:
         trials, _, fits, outputs = duals.shape
         flat = duals.flatten(2)
         weights = duals.new_zeros(trials, widths[-1], fits * outputs)
-        for low, high in self.spans(0, widths[-1]):
+        for low, high in self.spans(0, widths[-1], stairs=widths[0] < widths[-1]):
             first = bisect_right(widths, low) * outputs
             add_product(weights[:, low:high, first:], self.block(low, high).mT, flat[..., first:])
-        return weights.unflatten(2, (fits, outputs)).mul_(prefixes(widths[-1], widths, duals))
+        weights = weights.unflatten(2, (fits, outputs))
+        if widths[0] < widths[-1]:
+            weights *= prefixes(widths[-1], widths, duals)
+        return weights
 
 
 def prefixes(size: int, lengths: Sequence[int], like: torch.Tensor) -> torch.Tensor:

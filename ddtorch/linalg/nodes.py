@@ -11,7 +11,7 @@ from typing import Protocol
 
 from ddtorch.errors import InputError
 from ddtorch.lazy import torch
-from ddtorch.linalg.columns import Columns, outer
+from ddtorch.linalg.columns import Columns, outer, product
 from ddtorch.linalg.spectrum import Spectrum, repeated_steps
 
 
@@ -75,9 +75,9 @@ class ExactNodes:
         self.spectra = [Spectrum.of(Columns.of(block), block) for block in blocks]
         self.ranks = [spectrum.values.shape[1] for spectrum in self.spectra]
         self.ridge, self.aggregation = ridge[:, None, None], aggregation
-        self.penalised = bool(ridge.any())
+        self.penalised, self.asked = bool(ridge.any()), 0
         values = torch.cat([spectrum.values for spectrum in self.spectra], 1)[..., None]
-        # Rows are (U S)ᵀ: contiguous rows suit both products of a round.
+        # The rows are (U S)ᵀ.
         self.images = torch.cat([s.left.mT for s in self.spectra], 1).mul_(values)
         self.gain = torch.where(values > 0, aggregation / (sigma * values**2 + self.ridge), 0)
         self.load(start)
@@ -92,35 +92,53 @@ class ExactNodes:
         self.coordinates = torch.cat(inside, 1)[:, :, 0]
         self.updates = self.coordinates.new_zeros(len(self.coordinates), len(pairs))
 
-    def update(self, residual: torch.Tensor, active: torch.Tensor | None = None) -> torch.Tensor:
-        step = (residual.mT @ self.images.mT).mT
+    def update(
+        self, residual: torch.Tensor, active: torch.Tensor | None = None, rounds: int = 1
+    ) -> torch.Tensor:
+        step = product(self.images, residual)
         if self.penalised:
             step.addcmul_(self.ridge, self.coordinates, value=-1)
-            self.updates += 1 if active is None else active
-        step *= self.gain
+            self.updates += rounds if active is None else active
+        if rounds == 1:
+            step *= self.gain
+        else:
+            rates, vectors = self._round_in_coordinates
+            step = vectors @ (repeated_steps(rates, rounds) * (vectors.mT @ step))
         if active is not None:
-            step *= active.repeat_interleave(active.new_tensor(self.ranks, dtype=torch.long), 1)[
-                ..., None
-            ]
+            ranks = torch.tensor(self.ranks, device=active.device)
+            step *= active.repeat_interleave(ranks, 1)[..., None]
         self.coordinates += step
-        return (step.mT @ self.images).mT
+        return product(self.images.mT, step)
 
     @cached_property
-    def _round_spectrum(self) -> tuple[torch.Tensor, torch.Tensor]:
+    def _round_in_coordinates(self) -> tuple[torch.Tensor, torch.Tensor]:
+        """A round is a gradient step preconditioned by the gains; these are its eigenpairs."""
+        root = self.gain.sqrt()
+        hessian = outer(self.images * root)
+        hessian.diagonal(dim1=1, dim2=2).add_((self.ridge * self.gain)[..., 0])
+        rates, vectors = torch.linalg.eigh(hessian)
+        return rates[..., None], vectors * root
+
+    @cached_property
+    def _round_in_residuals(self) -> tuple[torch.Tensor, torch.Tensor]:
         rates, vectors = torch.linalg.eigh(outer((self.images * self.gain.sqrt()).mT))
         return rates[..., None], vectors
 
     def run(self, residual: torch.Tensor, rounds: int) -> torch.Tensor:
         """The summed messages of `rounds` rounds, when every block is here and always active.
 
-        At λ = 0 the update is linear in r, so a long run is one update on r_0 + … + r_{rounds−1},
-        which has a closed form in the eigenvectors of one round.
+        Rounds are linear, so many of them have a closed form in the eigenvectors of one. It is
+        used once the rounds asked for have cost as much as finding those would. At λ = 0 the
+        residual alone carries the state, which is smaller if there are more columns than rows.
         """
         rank, rows = self.images.shape[1:]
-        if not self.penalised and (rounds - 2) * rank > rows * rows // 16:
-            rates, vectors = self._round_spectrum
-            summed = vectors @ (repeated_steps(rates, rounds) * (vectors.mT @ residual))
-            return self.update(summed)
+        by_residual = not self.penalised and rows < rank
+        self.asked += rounds
+        if rounds > 2 and self.asked * rank * rows > (rows if by_residual else rank) ** 3 // 4:
+            if not by_residual:
+                return self.update(residual, rounds=rounds)
+            rates, vectors = self._round_in_residuals
+            return self.update(vectors @ (repeated_steps(rates, rounds) * (vectors.mT @ residual)))
         current = residual.clone()
         for _ in range(rounds):
             current -= self.update(current)

@@ -81,7 +81,9 @@ class _Width:
 
     def _by_gram(self, ridges: torch.Tensor) -> Fits | None:
         system, count = self.system, ridges.shape[1]
-        answer = self.shifted.solve(self.matrix.mT @ system.y if self.tall else system.y, ridges)
+        answer = self.shifted.solve(
+            apply(self.matrix.mT, system.y) if self.tall else system.y, ridges
+        )
         if answer is None:
             return None
         solved, diagonal = answer

@@ -83,7 +83,6 @@ class _Factor:
             combination = solve_triangular(self.upper, self.coupling * earlier, upper=True)
             own = torch.eye(len(dependent)).to(matrix).expand(trials, -1, -1)
             self.null = torch.linalg.qr(torch.cat([-combination, own], 1)).Q
-        self.energy = torch.linalg.vector_norm(matrix, dim=1).square().cumsum(1) + ridge
         self.traces = inverse_traces(self.upper.mT)
 
     def _by_cholesky(self) -> bool:
@@ -92,10 +91,11 @@ class _Factor:
         lower = trusted_cholesky(gram)
         if lower is None:
             return False
-        self.upper = lower.mT
-        self.projected = solve_triangular(lower, self.matrix.mT @ self.system.y, upper=False)
+        self.upper, self.energy = lower.mT, gram.diagonal(dim1=1, dim2=2).cumsum(1)
+        self.projected = solve_triangular(lower, apply(self.matrix.mT, self.system.y), upper=False)
         weights = solve_triangular(self.upper, self.projected, upper=True)
-        self.floor = (self.system.y - self.matrix @ weights).square().sum((1, 2))
+        residuals = self.system.y - apply(self.matrix, weights)
+        self.floor = residuals.square().sum((1, 2)) + self.ridge * weights.square().sum((1, 2))
         return True
 
     def _by_qr(self, ordered: torch.Tensor, rank: int) -> None:
@@ -105,6 +105,8 @@ class _Factor:
             penalty = math.sqrt(self.ridge) * torch.eye(count, joined.shape[2]).to(joined)
             joined = torch.cat([joined, penalty.expand(trials, -1, -1)], 1)
         q, r = torch.linalg.qr(joined, mode="reduced" if self.system.loo else "r")
+        energy = torch.linalg.vector_norm(r[..., :count], dim=1).square()
+        self.energy = (energy if self.restore is None else energy[:, self.restore]).cumsum(1)
         self.upper = r[:, :rank, :rank].mT.contiguous().mT
         self.coupling = r[:, :rank, rank:count].clone()
         self.projected = r[:, :rank, count:].clone()
@@ -142,11 +144,13 @@ class _Factor:
             ordered -= apply(null, apply(null.mT, ordered) * prefixes(nulls[-1], nulls, null))
             weights = ordered if self.restore is None else ordered[:, self.restore]
             weights = weights[:, :widest] * prefixes(widest, widths, null)
-        if self.ridge:
-            fitted = apply(self.matrix[..., :widest], weights)
-            train = squares(self.system.y[:, :, None] - fitted)
-        else:
-            train = self.floor[:, None] + tail_sums(self.projected.square().sum(2), 1)[:, ranks]
+        train = self.floor[:, None] + tail_sums(self.projected.square().sum(2), 1)[:, ranks]
+        if self.ridge:  # that is the whole objective; subtract the penalty unless little is left
+            objective, train = train, train - self.ridge * squares(weights)
+            if (train < 1e-3 * objective).any():
+                train = squares(
+                    self.system.y[:, :, None] - apply(self.matrix[..., :widest], weights)
+                )
         loo = self._loo(kept, ordered, widths, ranks, nulls) if self.system.loo else None
         return Fits(index, widths, train, weights, loo)
 

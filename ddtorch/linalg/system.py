@@ -10,7 +10,7 @@ from functools import lru_cache
 import numpy as np
 
 from ddtorch.lazy import torch
-from ddtorch.linalg.columns import WORK_LIMIT, Columns
+from ddtorch.linalg.columns import WORK_LIMIT, Columns, product
 
 EPS = float(np.finfo(np.float64).eps)
 # A QR factor loses cond(A) · eps, and a Gram matrix cond(A)² · eps. Past these limits on
@@ -110,7 +110,7 @@ def solve_triangular(factor: torch.Tensor, right: torch.Tensor, *, upper: bool) 
 
 def apply(matrix: torch.Tensor, right: torch.Tensor) -> torch.Tensor:
     """matrix @ right, for a right-hand side of shape (T, n, …)."""
-    return (matrix @ right.flatten(2)).unflatten(2, right.shape[2:])
+    return product(matrix, right.flatten(2)).unflatten(2, right.shape[2:])
 
 
 @lru_cache(maxsize=8)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import json
 import os
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -13,6 +13,7 @@ import numpy as np
 
 from ddtorch.errors import InputError
 from ddtorch.files import atomic
+from ddtorch.job import Table
 from ddtorch.lazy import pd
 from ddtorch.results.columns import ALWAYS, REQUIRED, SCORES, SIZES, TEXT
 from ddtorch.results.part import Part, concatenated
@@ -21,6 +22,14 @@ from ddtorch.results.part import Part, concatenated
 def _cell(value: Any) -> Any:
     compound = isinstance(value, list | dict)
     return json.dumps(value, separators=(",", ":"), ensure_ascii=False) if compound else value
+
+
+def _column(values: list[Any]) -> np.ndarray:
+    """Numbers if all of them are, with NaN for null; else the cells as they are."""
+    kinds = set(map(type, values))
+    if kinds <= {int, float, type(None)} or kinds == {bool}:
+        return np.array(values, dtype=float if type(None) in kinds else None)
+    return np.array([_cell(value) for value in values], dtype=object)
 
 
 def _order(value: Any) -> tuple[int, Any]:
@@ -76,44 +85,55 @@ class Store:
                 trials[point].add(trial)
         return trials
 
-    def _stacked(self, name: str) -> pd.DataFrame:
-        tables = [
-            part.tables[name] for _, part in sorted(self.parts.items()) if name in part.tables
-        ]
-        return pd.DataFrame(concatenated(tables))
+    def _stacked(self, name: str) -> Table:
+        parts = (part for _, part in sorted(self.parts.items()))
+        return concatenated([part.tables[name] for part in parts if name in part.tables])
 
-    def points(self, swept: Iterable[str] = ()) -> pd.DataFrame:
+    def points(self, swept: Iterable[str] = ()) -> Table:
         """Each point's id, its sizes, and the settings that are swept or tell points apart."""
         settings = {
             point: own for part in self.parts.values() for point, own in part.points.items()
         }
         present = {key for own in settings.values() for key in own}
-        extra = sorted(
-            {*_varying(list(settings.values())), *present.intersection(swept)} - set(ALWAYS)
-        )
-        keys = [*ALWAYS[:3], *extra, *ALWAYS[3:]]
+        extra = {*_varying(list(settings.values())), *present.intersection(swept)} - set(ALWAYS)
+        keys = [*ALWAYS[:3], *sorted(extra), *ALWAYS[3:]]
         ids = sorted(settings, key=lambda point: [_order(settings[point].get(key)) for key in keys])
         columns = {
-            key: [_cell(settings[point].get(key)) for point in ids] for key in (*keys, *SIZES)
+            key: _column([settings[point].get(key) for point in ids]) for key in (*keys, *SIZES)
         }
-        return pd.DataFrame({**columns, "point": ids})
+        return {**columns, "point": np.array(ids)}
 
-    def results(self, swept: Iterable[str] = ()) -> pd.DataFrame:
-        """One row for each point and trial, in an order that depends only on their settings."""
-        rows = self._stacked("rows")
-        failed = (rows["status"] == "failed").to_numpy()
-        rows = rows.iloc[np.lexsort((failed, rows["trial"]))].drop_duplicates(["point", "trial"])
-        points = self.points(swept)
-        table = points.merge(rows, on="point")
-        scores = [c for c in SCORES if c in REQUIRED or (c in rows and rows[c].notna().any())]
-        text = [c for c in TEXT if c in rows and (rows[c] != "").any()]
-        own = sorted(set(rows) - {*SCORES, *TEXT, "point", "trial"})
-        settings = [column for column in points if column not in (*SIZES, "point")]
-        return table.reindex(columns=[*settings, "trial", *SIZES, *scores, *own, *text, "point"])
+    def results(
+        self, swept: Iterable[str] = (), wanted: Mapping[str, int] | None = None
+    ) -> pd.DataFrame:
+        """One row for each point and trial, in an order that depends only on their settings.
+
+        `wanted` restricts it to some points, each with its number of trials.
+        """
+        rows, points = self._stacked("rows"), self.points(swept)
+        by_id = points["point"].argsort()
+        place, trial = by_id[points["point"][by_id].searchsorted(rows["point"])], rows["trial"]
+        # A row may be stored twice, or as a failure and a success; the first good one counts.
+        order = np.lexsort((rows["status"] == "failed", trial, place))
+        order = order[np.r_[True, (np.diff(place[order]) != 0) | (np.diff(trial[order]) != 0)]]
+        if wanted is not None:
+            trials = np.array([wanted.get(point, 0) for point in points["point"].tolist()])
+            order = order[trial[order] < trials[place[order]]]
+        table = {name: np.full(len(order), np.nan) for name in REQUIRED}
+        for name, values in rows.items():
+            if (
+                values[order] != "" if values.dtype.kind == "U" else ~np.isnan(values[order])
+            ).any():
+                table[name] = values[order]
+        table |= {name: values[place[order]] for name, values in points.items()}
+        settings = [name for name in points if name not in (*SIZES, "point")]
+        first, last = [*settings, "trial", *SIZES, *SCORES], [*TEXT, "point"]
+        names = [*first, *sorted(table.keys() - {*first, *last}), *last]
+        return pd.DataFrame({name: table[name] for name in names if name in table}, copy=False)
 
     def history(self) -> pd.DataFrame:
         """Training curves, by point, trial, visit and step."""
-        rows, keys = self._stacked("history"), ["point", "trial", "visit", "step"]
+        rows, keys = pd.DataFrame(self._stacked("history")), ["point", "trial", "visit", "step"]
         if rows.empty:
             return rows
         rows = rows.drop_duplicates(keys).sort_values(keys, ignore_index=True)
@@ -121,7 +141,7 @@ class Store:
 
     def tasks(self) -> pd.DataFrame:
         """The mean error on each task after each visit, over all trials."""
-        rows, keys = self._stacked("tasks"), ["point", "visit", "task"]
+        rows, keys = pd.DataFrame(self._stacked("tasks")), ["point", "visit", "task"]
         if rows.empty:
             return rows
         values, groups = rows.drop(columns=[*keys, "trials"]), [rows[key] for key in keys]

@@ -95,13 +95,12 @@ class Publisher:
         write_csv(results, out / "results.csv")
         return results
 
-    def _own(self, results: pd.DataFrame) -> pd.DataFrame:
-        asked = results["point"].isin([point.id for point in self.points])
-        return results[asked & (results["trial"] < self.points[0].trials)].reset_index(drop=True)
+    def _own_rows(self) -> pd.DataFrame:
+        return self.store.results(self.swept, {point.id: point.trials for point in self.points})
 
     def finish(self, say: Callable[[str], None] | None) -> pd.DataFrame:
         if self.out is None:
-            return self._own(self.store.results(self.swept))
+            return self._own_rows()
         from ddtorch.results import report
 
         plot = self.points[0].plot
@@ -111,7 +110,7 @@ class Publisher:
             summary = summarise(results)
             write_csv(summary, self.out / "summary.csv")
             self._write_views(self.out, Curves.of(summary, plot.x))
-        own = self._own(results)
+        own = self._own_rows()
         summary = summary if len(own) == len(results) else summarise(own)
         lines = [report.table(Curves.of(summary, plot.x)), *report.troubles(own)]
         chosen = self.points[0].id if len(self.points) == 1 else None
@@ -140,7 +139,8 @@ class Publisher:
         for name, table in (("history", history), ("tasks", tasks)):
             if not table.empty:
                 write_csv(
-                    self.store.points(self.swept).merge(table, on="point"), out / f"{name}.csv"
+                    pd.DataFrame(self.store.points(self.swept)).merge(table, on="point"),
+                    out / f"{name}.csv",
                 )
         events.write_all(out / "tensorboard", curves, history)
         alone = len(curves.summary) == 1 and not history.empty
