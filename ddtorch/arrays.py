@@ -60,7 +60,7 @@ def _penalties(ridge: Any, like: torch.Tensor, *, many: bool = False) -> torch.T
     values = list(ridge) if many and np.ndim(ridge) == 1 else [ridge]
     require(values, "ridge is empty.")
     for value in values:
-        valid = isinstance(value, Real) and math.isfinite(value) and value >= 0
+        valid = isinstance(value, Real) and 0 <= float(value) < math.inf
         require(valid, f"ridge={value} must be a finite number, at least 0.")
     return like.new_tensor(values)
 

@@ -16,6 +16,7 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 from ddtorch.data import Data, Problem
 from ddtorch.data.table_columns import scaling, standardised
 from ddtorch.draws import Draws
+from ddtorch.experiment import Point
 from ddtorch.job import Job
 from ddtorch.linalg.columns import Columns
 from ddtorch.models import RFF, Linear, ReLU
@@ -104,7 +105,8 @@ class RidgeWidthCV(MultiOutputMixin, RegressorMixin, BaseEstimator):
         }
         widths = ["auto"] if self.widths is None else list(self.widths)
         points, _ = expand([fixed], {"width": widths, "ridge": list(self.ridges)})
-        ordered, scores = [], []
+        ordered: list[Point] = []
+        scores = []
         for unit in plan(points):
             job = Job(unit.points, unit.trials)
             job.lead.solver.fit(job)

@@ -194,4 +194,5 @@ class Point(Experiment):
 
     def memory(self) -> int:
         """An estimate of the bytes that one trial needs."""
-        return 8 * (self.source.memory() + self.solver.memory(self))
+        pool = 3 * self.width**2 + self.pool * self.source.inputs if self.pool else 0
+        return 8 * (self.source.memory() + self.solver.memory(self) + pool)

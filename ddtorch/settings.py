@@ -8,12 +8,12 @@ import math
 import os
 import pkgutil
 import types
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, fields
 from functools import cache, cached_property
 from numbers import Real
 from pathlib import Path
-from typing import Any, ClassVar, Literal, Union, get_args, get_origin, get_type_hints
+from typing import Any, ClassVar, Literal, NamedTuple, Union, get_args, get_origin, get_type_hints
 
 import numpy as np
 
@@ -173,11 +173,18 @@ def _checked(key: str, value: Any, kinds: tuple[Any, ...], limits: Mapping[str, 
     return converted
 
 
-@cache
-def schema(cls: type) -> dict[str, tuple[Any, tuple[Any, ...], Mapping[str, Any]]]:
-    """Each key's default, accepted types and limits."""
+class Key(NamedTuple):
+    default: Any
+    types: tuple[Any, ...]
+    about: Mapping[str, Any]  # what `setting` was given
+
+
+def _keys(cls: type) -> dict[str, Key]:
     hints = get_type_hints(cls)
-    return {f.name: (f.default, alternatives(hints[f.name]), f.metadata) for f in fields(cls)}
+    return {f.name: Key(f.default, alternatives(hints[f.name]), f.metadata) for f in fields(cls)}
+
+
+schema: Callable[[type], dict[str, Key]] = cache(_keys)
 
 
 @dataclass(frozen=True, kw_only=True)

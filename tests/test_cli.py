@@ -1,12 +1,16 @@
+import json
+import re
 import subprocess
 import sys
+from urllib.parse import quote
+from urllib.request import ProxyHandler, build_opener
 
 import numpy as np
 import pandas as pd
 import pytest
 import yaml
 from numpy.testing import assert_allclose
-from processes import ROOT
+from processes import ROOT, wait_for
 from tensorboard.backend.event_processing.plugin_event_accumulator import EventAccumulator
 from tensorboard.util.tensor_util import make_ndarray
 
@@ -34,7 +38,7 @@ def test_a_sweep_writes_one_table_figure_and_tensorboard_curve(cli):
     )
     medians = rows.groupby("width").test_mse.median()
     assert scalars(cli.out / "tensorboard/curve", "risk_vs_width/test_mse") == pytest.approx(
-        medians.to_dict(), rel=1e-14
+        medians.to_dict(), rel=2**-23
     )
     assert 20 not in scalars(cli.out / "tensorboard/curve", "risk_vs_width/theory_mse_exact")
     assert (cli.out / "curve.png").read_bytes().startswith(b"\x89PNG")
@@ -49,11 +53,33 @@ def test_a_sweep_writes_one_table_figure_and_tensorboard_curve(cli):
     assert config["format_version"] == 1 and config["settings"]["data.noise_var"] == 0.1
 
 
-def test_training_curves_reach_tensorboard_in_float64(cli):
+def test_training_curves_reach_tensorboard(cli):
     cli("model=rff data.n=30 width=200")
     curve = scalars(cli.out / "tensorboard/training/width=200", "training/train_mse")
     assert list(curve) == list(range(1, len(curve) + 1))
-    assert curve[len(curve)] == load_results(cli.out).train_mse[0] < 1e-20
+    assert curve[len(curve)] == np.float32(load_results(cli.out).train_mse[0]) < 1e-20
+
+
+def test_a_real_tensorboard_serves_the_curve_and_tiny_values(cli):
+    cli("-m solver=exact width=10,20,30 data.signal=1e-50 data.noise_var=0")
+    command = [sys.executable, "-m", "tensorboard.main", f"--logdir={cli.out}/tensorboard"]
+    options = {"stderr": subprocess.PIPE, "text": True}
+    with subprocess.Popen([*command, "--host=127.0.0.1", "--port=0"], **options) as server:
+        try:
+            address = next(
+                m[0] for line in server.stderr if (m := re.search(r"http://127\S+", line))
+            )
+            url = f"{address}data/plugin/timeseries/timeSeries?requests=" + quote(
+                json.dumps([{"plugin": "scalars", "tag": "risk_vs_width/test_mse"}])
+            )
+            opener = build_opener(ProxyHandler({}))
+            points = wait_for(lambda: json.load(opener.open(url))[0].get("runToSeries"), server)[
+                "curve"
+            ]
+        finally:
+            server.terminate()
+    assert [point["step"] for point in points] == [10, 20, 30]
+    assert all(0 < point["value"] < 1e-37 for point in points)
 
 
 def test_the_basic_sweeper_and_python_give_the_same_rows(cli, tmp_path):

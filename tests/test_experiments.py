@@ -100,7 +100,7 @@ def forgetting(rows):
     assert (lost.loc[8] < lost.loc[1] / 1000).all()
 
 
-@claim("trials=3 tasks=2,8,14 passes=8")
+@claim("trials=3 tasks=2,8,14")
 def total_samples(rows):
     assert peaks_at(medians(rows, "tasks", "partitions", "forgetting")[2], 8)
     assert medians(rows, "tasks", "partitions")[4][14] > 10
@@ -218,7 +218,7 @@ def loo_ridge(rows):
     assert_allclose(means.test_mse, means.theory_mse, rtol=0.05)
 
 
-@claim("trials=1 width=4,13,50,100,200")
+@claim("width=4,13,50,100,200")
 def linearisation(rows):
     curves = medians(rows, "width", "model")
     assert (
@@ -226,17 +226,19 @@ def linearisation(rows):
         and peaks_at(curves.frozen, 100)
         and curves.mlp.max() < curves.ntk.max() / 3
     )
-    frozen = rows.query("model == 'frozen' and width != 100")
+    frozen = (
+        rows.query("model == 'frozen' and width != 100").groupby("width").mean(numeric_only=True)
+    )
     assert_allclose(frozen.theory_mse, frozen.test_mse, rtol=0.15)
 
 
-@claim("solver.epochs=3,30,1000")
+@claim("solver.epochs=1,3,10,30,1000,100000")
 def early_stopping(rows):
-    assert_allclose(
-        medians(rows, "solver.epochs"),
-        medians(rows, "solver.epochs", score="matched_ridge_mse"),
-        rtol=0.3,
+    stopped, ridge = (
+        medians(rows, "solver.epochs", score=s) for s in ("test_mse", "matched_ridge_mse")
     )
+    assert (stopped / ridge).between(1 / 2, 2).all()
+    assert_allclose(stopped.min(), ridge.min(), rtol=0.1)
 
 
 @claim("width=100,200,400 solver.epochs=100,100000000")

@@ -197,3 +197,14 @@ def test_newer_damaged_and_pickled_files_are_refused(tmp_path):
     (tmp_path / "parts/a.npz").write_bytes(b"PK\x03\x04 cut short")
     with pytest.raises(ddtorch.InputError, match=r"a\.npz is damaged"):
         load_results(tmp_path)
+
+
+def test_files_that_no_sweep_wrote_are_left_alone(cli):
+    events = cli.out / "tensorboard/theirs/events.out.tfevents.1.host"
+    events.parent.mkdir(parents=True)
+    events.write_text("theirs")
+    (cli.out / "results.csv").write_text("theirs")
+    assert "would be overwritten" in cli("solver=exact", status=2)
+    (cli.out / "results.csv").unlink()
+    cli("-m solver=exact", "ridge=" + ",".join(f"0.{i}1" for i in range(70)))
+    assert events.read_text() == "theirs" and len(load_results(cli.out)) == 70

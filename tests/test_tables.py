@@ -137,8 +137,9 @@ def test_parquet_xlsx_and_npz_give_the_csv_result(tmp_path):
         (CLEAN.assign(price=CLEAN.rooms).to_csv(index=False), "data.task"),
         ("area,price\n", "no rows"),
         ("", "empty"),
+        (TEXT.replace("Lund", "Lu\0nd"), "NUL"),
     ],
-    ids=range(18),
+    ids=range(19),
 )
 def test_ambiguous_or_broken_files_name_their_cause(tmp_path, content, message):
     with pytest.raises(ddtorch.InputError, match=message):

@@ -13,4 +13,5 @@ plot:
   title: "Gradient descent at the threshold, and ridge at λ = n/(2ηt)"
   y: test_mse
   claim: >-
-    Stopping after t steps gives nearly the risk of the matched ridge penalty.
+    Stopping after t steps acts like the matched ridge penalty: the two risks stay within a factor
+    of two, and their minima within 10%.

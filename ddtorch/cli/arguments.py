@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import re
 from pathlib import Path
 
@@ -27,7 +28,8 @@ def _quoted(text: str) -> str:
 
 def _value(key: str, text: str, *, multirun: bool) -> str:
     """Paths and column names are taken literally, whatever characters they hold."""
-    is_file = "." in text and len(text) < 1000 and Path(text).expanduser().is_file()
+    # Path.is_file raises on a name that is too long, as a list of numbers can be.
+    is_file = "." in text and os.path.isfile(os.path.expanduser(text))  # noqa: PTH111, PTH113
     if (
         text == "null"
         or not (is_file or key in (*_PATHS, *_NAMES, *_PROSE))
@@ -44,7 +46,8 @@ def _value(key: str, text: str, *, multirun: bool) -> str:
 def _takes_fractions(key: str, conf: Path) -> bool:
     group, _, name = key.partition(".")
     owners = built_in(conf, group).values() if name else [Experiment]
-    return any(float in schema(owner).get(name or key, (0, ()))[1] for owner in owners)
+    found = (schema(owner).get(name or key) for owner in owners)
+    return any(float in each.types for each in found if each)
 
 
 def for_hydra(arguments: list[str], conf: Path) -> list[str]:

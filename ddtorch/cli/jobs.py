@@ -19,7 +19,7 @@ def _flattened(config: DictConfig) -> dict[str, Any]:
     for key in map(str, config):
         if key == "hydra":
             continue
-        value = config[key]
+        value: Any = config[key]
         value = OmegaConf.to_container(value, resolve=True) if OmegaConf.is_config(value) else value
         if key not in GROUPS:
             # A mistyped group, such as modle.x=1, is reported by its whole name.

@@ -219,6 +219,6 @@ def _load(table: Table, stamps: tuple[tuple[int, int, Path], ...]) -> _Content:
         require(len(arrays[-1]), f"Every row of {path.name} has a missing value.")
     content = hashlib.sha256(repr([inputs, targets]).encode())
     for array in arrays:
-        content.update(np.ascontiguousarray(array))
+        content.update(np.ascontiguousarray(array).data)
     test = arrays[1] if table.test_path else None
     return _Content(arrays[0], test, inputs, targets, classes, decimal, content.hexdigest()[:12])

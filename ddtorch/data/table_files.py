@@ -73,6 +73,7 @@ def _text(
     require(text is not None, "its encoding is unknown. Save it as UTF-8, or set data.encoding")
     stream = io.StringIO(str(text), newline=None)
     lines = [line for line in islice(stream, 30) if line.strip()]
+    require("\0" not in stream.getvalue(), "it holds a NUL byte, so it is not a text table")
     dialect = clevercsv.Detector().detect("".join(lines), delimiters=[",", ";", "\t", "|"])
     separator = dialect.delimiter if dialect and dialect.delimiter else ","
     stream.seek(0)

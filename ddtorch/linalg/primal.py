@@ -11,6 +11,7 @@ import math
 from bisect import bisect_left, bisect_right
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from typing import Any
 
 from ddtorch.lazy import torch
 from ddtorch.linalg.columns import Columns, outer, prefixes
@@ -28,6 +29,8 @@ from ddtorch.linalg.system import (
     tail_sums,
     trusted_cholesky,
 )
+
+_PER_TRIAL = ("train_sse", "weights", "loo_sse")
 
 
 def margin(rows: int) -> int:
@@ -189,12 +192,11 @@ class _Factor:
 def _joined(parts: list[Fits]) -> Fits:
     if len(parts) == 1:
         return parts[0]
-    present = [
-        name for name in ("train_sse", "weights", "loo_sse") if vars(parts[0])[name] is not None
-    ]
-    return replace(
-        parts[0], **{name: torch.cat([vars(p)[name] for p in parts]) for name in present}
-    )
+    columns = {name: [getattr(part, name) for part in parts] for name in _PER_TRIAL}
+    joined: dict[str, Any] = {
+        name: torch.cat(each) for name, each in columns.items() if each[0] is not None
+    }
+    return replace(parts[0], **joined)
 
 
 def _factorise(system: System, widths: Sequence[int], ridge: float) -> tuple[list[_Factor], int]:

@@ -15,6 +15,8 @@ from ddtorch.settings import require
 if TYPE_CHECKING:
     from ddtorch.experiment import Point
 
+MAX_DEGREE = 100_000
+
 
 @dataclass(frozen=True, kw_only=True)
 class Linear(FeatureModel):
@@ -56,6 +58,10 @@ class Legendre(FeatureModel):
         require(
             inputs == 1,
             f"model=legendre takes one input, and this data has {inputs}. Use data=wave.",
+        )
+        require(
+            point.width <= MAX_DEGREE,
+            f"width={point.width} is above {MAX_DEGREE:,}, the limit for legendre. Lower width.",
         )
 
     def features(self, inputs: torch.Tensor, drawn: torch.Tensor) -> torch.Tensor:

@@ -87,9 +87,8 @@ class Ensemble(Model):
     def predict(self, state: State, inputs: torch.Tensor) -> torch.Tensor:
         rows = np.pad(inputs.numpy().astype(np.float32), ((0, 0), (state["fakes"], 0)))
         members = [
-            Member(*(np.asarray(part) for part in parts[:4]), parts[4])
-            for parts in state["members"]
-        ]  # type: ignore[call-arg]
+            Member._make([*map(np.asarray, arrays), share]) for *arrays, share in state["members"]
+        ]
         total = sum(member.predict(rows, state["leaves"]) for member in members)
         return torch.as_tensor(total / sum(member.share for member in members))
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import re
 import time
 import uuid
@@ -11,7 +12,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from tensorboard.compat.proto import event_pb2, summary_pb2, types_pb2
+from tensorboard.compat.proto import event_pb2, summary_pb2
 from tensorboard.plugins.hparams import summary_v2 as hparams
 from tensorboard.summary.writer.record_writer import RecordWriter
 
@@ -20,20 +21,21 @@ from ddtorch.results.summary import Curves, shown
 
 MOST_TRAINING_CURVES = 12
 MOST_RUNS = 64
+_TINY, _HUGE = 1.2e-38, 3.4e38
 MOST_STEPS = 1000  # TensorBoard keeps this many points of a curve, chosen at random
 
 
 class Run:
-    """An event file. Scalars are written as float64, so that tiny losses do not become zero."""
+    """An event file. TensorBoard's default loader silently drops float64 scalars, so values are
+    float32, held within its range: a tiny loss must not become zero, nor a huge one infinite."""
 
     def __init__(self, folder: Path, name: str) -> None:
         folder = folder / (
             re.sub(r"[^\w=.,\[\]+-]+", "_", name.replace(", ", ","))[:120].lstrip(".") or "run"
         )
         folder.mkdir(parents=True, exist_ok=True)
-        self.path = folder / f"events.out.tfevents.{time.time_ns()}.{uuid.uuid4().hex[:6]}"
+        self.path = folder / f"events.out.tfevents.{time.time_ns()}.{uuid.uuid4().hex[:6]}.ddtorch"
         self.writer = RecordWriter(self.path.open("wb"))
-        self.tags: set[str] = set()
         self.write(file_version="brain.Event:2")
 
     def write(self, **content: Any) -> None:
@@ -43,12 +45,8 @@ class Run:
         summary = summary_pb2.Summary()
         for tag, number in values.items():
             if np.isfinite(number):
-                value = summary.value.add(tag=tag)
-                value.tensor.dtype = types_pb2.DT_DOUBLE
-                value.tensor.double_val.append(number)
-                if tag not in self.tags:
-                    self.tags.add(tag)
-                    value.metadata.plugin_data.plugin_name = "scalars"
+                size = min(max(abs(number), _TINY), _HUGE) if number else 0.0
+                summary.value.add(tag=tag, simple_value=math.copysign(size, number))
         self.write(step=step, summary=summary)
 
     def close(self) -> None:
@@ -108,8 +106,8 @@ def _write_curve(run: Run, curves: Curves, rows: pd.DataFrame, settings: dict[st
 
 
 def write_all(folder: Path, curves: Curves, history: pd.DataFrame) -> None:
-    """Replace the event files in `folder` with ones that show the whole table."""
-    stale = list(folder.rglob("events.out.tfevents.*"))
+    """Replace our event files in `folder` with ones that show the whole table."""
+    stale = list(folder.rglob("events.out.tfevents.*.ddtorch"))
     summary = curves.summary
     keys = [key for key in summary if (is_setting(key) or key == "n") and key != curves.x]
     labels = {}

@@ -154,9 +154,8 @@ def _draw_series(
         return
     if several or len(x) > _MOST_MARKS:
         axes.plot(x, _finite(rows, f"{column}_median"), color=colour, linewidth=0.6, alpha=0.5)
-    axes.plot(
-        x, _finite(rows, f"{column}_mean"), **look | {"linestyle": "none"}, **marks, label=label
-    )
+    marks |= {**look, "linestyle": "none"}
+    axes.plot(x, _finite(rows, f"{column}_mean"), **marks, label=label)
 
 
 def _scale_y(axes: Axes, panel: Panel, summary: pd.DataFrame, columns: Sequence[str]) -> None:
@@ -253,9 +252,8 @@ def _draw_panel(axes: Axes, panel: Panel, curves: Curves, *, names_curves: bool)
                 "linestyle": "none",
             }
     for name, look in notes.items():
-        axes.plot(
-            [], [], **{"color": style.COLOURS[0] if len(family) == 1 else "0.2"} | look, label=name
-        )
+        look.setdefault("color", style.COLOURS[0] if len(family) == 1 else "0.2")
+        axes.plot([], [], **look, label=name)
     _scale_y(axes, panel, summary, columns)
     axes.set_xlabel(curves.x)
     axes.set_ylabel(
@@ -267,7 +265,7 @@ def _draw_panel(axes: Axes, panel: Panel, curves: Curves, *, names_curves: bool)
 
 def _add_legends(figure: Figure, *, beside: bool) -> None:
     """A family of curves leaves no room inside the panels, so it has one legend beside them."""
-    entries = {}
+    entries: dict[str, Any] = {}
     for axes in figure.axes:
         handles, labels = axes.get_legend_handles_labels()
         entries |= dict(zip(labels, handles, strict=True))
@@ -275,7 +273,11 @@ def _add_legends(figure: Figure, *, beside: bool) -> None:
             axes.legend(handlelength=2.6)
     if beside:
         figure.axes[-1].legend(
-            entries.values(), entries, loc="upper left", bbox_to_anchor=(1.02, 1), handlelength=2.6
+            [*entries.values()],
+            [*entries],
+            loc="upper left",
+            bbox_to_anchor=(1.02, 1),
+            handlelength=2.6,
         )
 
 

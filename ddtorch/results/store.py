@@ -43,7 +43,7 @@ def _order(value: Any) -> tuple[int, Any]:
 def _varying(points: list[dict[str, Any]]) -> list[str]:
     """The keys with more than one value among the points of one model, data set or solver."""
     first: dict[tuple[str, Any], Any] = {}
-    varying = {}
+    varying: dict[str, None] = {}
     for point in points:
         for key, value in point.items():
             owner = point.get(key.partition(".")[0]) if "." in key else None

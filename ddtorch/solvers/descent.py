@@ -141,7 +141,7 @@ class Descent(LinearSolver):
         name = (
             self.schedule if "." in self.schedule else f"torch.optim.lr_scheduler.{self.schedule}"
         )
-        return imported(name, "solver.schedule")(optimizer, **self.schedule_options or {})
+        return imported(name, "solver.schedule")(optimizer, **self.schedule_options or Options())
 
     def driver(
         self, job: Job, rows: int, lr: float | None, momentum: float | None, visit: int = 0

@@ -11,7 +11,7 @@ from ddtorch.job import Job
 from ddtorch.lazy import torch
 from ddtorch.models import Model
 from ddtorch.models.trees import Ensemble
-from ddtorch.scoring import errors
+from ddtorch.scoring import Scores, errors
 from ddtorch.solvers.base import Sharing, Solver
 
 if TYPE_CHECKING:
@@ -58,7 +58,7 @@ class Grow(Solver):
                     sums[leaves] = sums[leaves] + member.predict(inputs, leaves)
                 if trees in by_trees:
                     both = torch.as_tensor(sums[leaves] / shares)[None, :, None]
-                    scores = {}
+                    scores: Scores = {}
                     for (split, labels), part in zip(
                         targets.items(), (both[:, :n], both[:, n:]), strict=True
                     ):

@@ -95,7 +95,7 @@ class Stage:
         from ddtorch.training.loop import Schedule
 
         job = self.job
-        defaults = {
+        defaults: dict[str, Any] = {
             "checkpoint": job.checkpoint(list(self.index), self.visit),
             "checkpoint_seconds": job.lead.checkpoint_seconds,
             "on_log": job.live(self.index),
@@ -147,13 +147,8 @@ class LinearSolver(Solver):
         test = 0 if point.knows_truth else point.source.test_rows
         held = min((rows + test) * count, 2 * HOLD_LIMIT) + test * point.source.inputs
         whole = 3 * rows * count if count < 1.25 * rows or self.holds_features(point) else 0
-        each_task = max(whole, held)
-        return (
-            point.tasks * each_task
-            + 4 * min(rows, count) ** 2
-            + 6 * count * outputs
-            + model.memory(point)
-        )
+        factors = (1 if whole else 4) * min(rows, count) ** 2  # a QR works in those copies
+        return point.tasks * max(whole, held) + factors + 6 * count * outputs + model.memory(point)
 
     def needs_reference(self, point: Point) -> bool:
         """Whether `train` is given `stage.exact`."""

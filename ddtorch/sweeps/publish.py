@@ -20,6 +20,7 @@ from ddtorch.lazy import pd
 from ddtorch.results.saved_model import make_current, on_cpu
 from ddtorch.results.store import Store, write_csv
 from ddtorch.results.summary import Curves, summarise
+from ddtorch.settings import require
 from ddtorch.sweeps.plan import Unit
 from ddtorch.sweeps.work import Worker
 
@@ -27,6 +28,24 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
     from ddtorch.results.events import LiveCurves
+
+
+def check_folder(out: Path) -> None:
+    """Refuse a folder in which a sweep would overwrite files that no sweep wrote."""
+    require(not out.is_file(), f"out={out} is a file. Name a folder.")
+    for name in (
+        "results.csv",
+        "summary.csv",
+        "history.csv",
+        "tasks.csv",
+        "config.yaml",
+        "model.pt",
+        "curve.png",
+    ):
+        require(
+            not (out / name).exists() or (out / "parts").is_dir(),
+            f"out={out} already holds a {name} that would be overwritten. Choose another folder.",
+        )
 
 
 class Publisher:
@@ -43,6 +62,7 @@ class Publisher:
             return
         import yaml
 
+        (self.out / "parts").mkdir(parents=True, exist_ok=True)
         values: dict[str, dict[str, Any]] = {}
         for point in self.points:
             for key, value in point.identity.items():

@@ -19,7 +19,7 @@ from ddtorch.results.store import Store
 from ddtorch.settings import require
 from ddtorch.sweeps import processes
 from ddtorch.sweeps.plan import Unit, plan
-from ddtorch.sweeps.publish import Publisher
+from ddtorch.sweeps.publish import Publisher, check_folder
 from ddtorch.sweeps.work import Worker
 
 Executor = Callable[[Sequence[Unit], Worker], Iterator[Part]]
@@ -43,7 +43,8 @@ class Sweep:
         self.units = plan(points)
         out = points[0].out
         self.out = Path(out).expanduser().absolute() if out else None
-        require(not (self.out and self.out.is_file()), f"out={out} is a file. Name a folder.")
+        if self.out:
+            check_folder(self.out)
         check_plot(points[0].plot, {key for point in points for key in point.identity})
         for data in {point.data: None for point in points}:
             data.prepare()

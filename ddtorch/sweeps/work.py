@@ -33,31 +33,36 @@ class Worker:
             save_model(job, self.out)
         return job
 
-    def parts(self, unit: Unit) -> Iterator[Part]:
-        """The unit's rows, each part already on disk. A failure is narrowed down to its points."""
+    def _part(self, unit: Unit) -> Part | None:
+        """The unit's rows, or its failure. Ranks after the first have nothing to report."""
         try:
-            job: Job | None = self.fit(unit)
+            job = self.fit(unit)
             if world()[0]:
-                return
+                return None
             overlay.attach(job)
-            part = Part.of(job)
+            return Part.of(job)
         except Exception as error:
             # A full disk is no fault of the point, and the other ranks would wait for ever.
             if isinstance(error, OSError) or world()[1] > 1:
                 raise
             if os.environ.get("DDTORCH_TRACEBACK"):
                 traceback.print_exc()
-            part = failed(unit, f"{type(error).__name__}: {error}")
-            job = None
-        if job is None and len(unit.points) > 1:
+            return failed(unit, f"{type(error).__name__}: {error}")
+
+    def parts(self, unit: Unit) -> Iterator[Part]:
+        """The unit's rows, each part already on disk. A failure is narrowed down to its points."""
+        part = self._part(unit)
+        if part is None:
+            return
+        if "reason" in part.tables["rows"] and len(unit.points) > 1:
             half = len(unit.points) // 2
             for points in (unit.points[:half], unit.points[half:]):
                 yield from self.parts(Unit(points, unit.trials))
             return
         if self.out:
             part.save(self.out / "parts")
-            if job and job.lead.solver.keeps_history:
-                for checkpoint in (self.out / "checkpoints").glob(f"{job.id}-*.pt"):
+            if unit.points[0].solver.keeps_history:
+                for checkpoint in (self.out / "checkpoints").glob(f"{part.name}-*.pt"):
                     checkpoint.unlink(missing_ok=True)
         yield part
 

@@ -96,7 +96,7 @@ def ridge_risk(
         missing_power=missing_power,
         noise_var=noise_var,
     )
-    gamma, penalty, omega = p / n, ridge / n, r_c + noise
+    gamma, penalty, omega = p / n, np.minimum(ridge / n, 1e100), r_c + noise
     lean = gamma + penalty - 1
     root = np.sqrt(lean**2 + 4 * penalty)
     kappa = np.where(lean > 0, (lean + root) / 2, ratio(2 * penalty, root - lean))
