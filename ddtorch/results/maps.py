@@ -15,6 +15,7 @@ from ddtorch.results import style
 from ddtorch.results.summary import Curves, shown
 
 _MOST_PANELS = 4
+_LARGEST_DRAWN = 1e50  # a diverging loss would overflow the axis
 
 
 def _row_of_axes(count: int) -> tuple[Figure, Any]:
@@ -143,7 +144,7 @@ def training_figure(history: pd.DataFrame) -> Figure:
     with style.styled():
         figure, row = _row_of_axes(len(panels))
         for axes, columns in zip(row, panels, strict=True):
-            values = medians[list(columns)].where(np.isfinite)
+            values = medians[list(columns)].where(lambda values: values < _LARGEST_DRAWN)
             for position, column in enumerate(reversed(columns)):
                 axes.plot(
                     time,
@@ -162,7 +163,7 @@ def training_figure(history: pd.DataFrame) -> Figure:
                     if len(columns) == 1
                     else max(positive.min(axis=None), positive[columns[1]].min() / 1e3)
                 )
-                axes.set(yscale="log", ylim=(low / 1.5, min(positive.max(axis=None), 1e100) * 1.5))
+                axes.set(yscale="log", ylim=(low / 1.5, positive.max(axis=None) * 1.5))
                 style.plain_log_ticks(axes.yaxis, *axes.get_ylim())
             axes.legend()
     return figure

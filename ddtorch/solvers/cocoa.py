@@ -89,7 +89,7 @@ class CoCoA(LinearSolver):
             f"{self.processes} processes need at least as many blocks, "
             f"and partitions gives {nodes}.",
         )
-        require(point.partitions == "auto" or not self.nodes, "solver.nodes needs partitions=auto.")
+        require(point.partitions != 1 or not self.nodes, "solver.nodes needs partitions=auto.")
 
     def notice(self, point: Point) -> str | None:
         sizes, n = self.sizes(point), point.n

@@ -135,7 +135,8 @@ class Publisher:
         lines = [report.table(Curves.of(summary, plot.x)), *report.troubles(own)]
         chosen = self.points[0].id if len(self.points) == 1 else None
         same_data = len({(point.data, point.seed) for point in self.points}) == 1
-        if same_data and np.isfinite(summary.get("loo_mse_mean", np.nan)).any():
+        compared = any(p.loo for p in self.points) or all(p.ridge == "loo" for p in self.points)
+        if same_data and compared and np.isfinite(summary.get("loo_mse_mean", np.nan)).any():
             best = summary.loc[summary["loo_mse_mean"].idxmin()]
             chosen = best["point"]
             lines.append(report.choice(best, summary))
