@@ -10,7 +10,7 @@ from typing import Any
 import matplotlib as mpl
 import numpy as np
 from matplotlib import ticker
-from matplotlib.axis import Axis
+from matplotlib.axis import Axis, XAxis
 from matplotlib.figure import Figure
 
 from ddtorch.files import atomic
@@ -60,9 +60,9 @@ def plain_log_ticks(axis: Axis, low: float, high: float) -> None:
     if decades < 0.7:
         axis.set_major_locator(ticker.MaxNLocator(5))
     else:
-        axis.set_major_locator(
-            ticker.LogLocator(subs=(1, 2, 5) if decades < 2.6 else (1,), numticks=8)
-        )
+        crowded = isinstance(axis, XAxis) and decades > 1.7 and high >= 1e4
+        within = (1,) if decades > 2.6 else (1, 3) if crowded else (1, 2, 5)
+        axis.set_major_locator(ticker.LogLocator(subs=within, numticks=8))
     axis.set_major_formatter(ticker.FuncFormatter(number))
     axis.set_minor_locator(ticker.NullLocator())
 
