@@ -100,10 +100,10 @@ def forgetting(rows):
     assert (lost.loc[8] < lost.loc[1] / 1000).all()
 
 
-@claim("trials=3 tasks=2,8,14")
+@claim("tasks=2,8,12")
 def total_samples(rows):
     assert peaks_at(medians(rows, "tasks", "partitions", "forgetting")[2], 8)
-    assert medians(rows, "tasks", "partitions")[4][14] > 10
+    assert medians(rows, "tasks", "partitions")[4][12] > 10
 
 
 @claim("trials=4 partitions=1,4,16")
