@@ -239,7 +239,11 @@ def typed(experiment):
         for part in (point.model, point.data, point.solver)
         for key, (default, _) in keys(type(part)).items()
     }
-    wanted = {key: str(value).lower() for key, value in point.identity.items() if value is not None}
+    wanted = {
+        key: str(value).lower() if isinstance(value, bool) else str(value)
+        for key, value in point.identity.items()
+        if value is not None
+    }
     own = [
         f"{key}={value}"
         for key, value in wanted.items()

@@ -155,6 +155,7 @@ def test_two_keys_and_tasks_get_their_maps(cli):
         ("solver=cocoa solver.aggregation=0", "above 0"),
         ("solver=lmmse solver.prior=[1,2]", "400 variances"),
         ("model=mlp solver=exact", "cannot fit"),
+        ("solver.optimizer=adam", "as torch does"),
         ("solver.optimizer=Adamm", "cannot be imported"),
         ("solver.leap=true solver.momentum=0.9", "solver.leap=false"),
         ("model._target_=custom.deep_net", "model.network._target_"),
@@ -172,7 +173,7 @@ def test_two_keys_and_tasks_get_their_maps(cli):
 )
 def test_bad_input_is_refused_in_two_lines_before_any_work(cli, line, message):
     error = cli(line, status=2)
-    assert message in error and len(error.strip().splitlines()) <= 2
+    assert error.startswith("Error: ") and message in error and len(error.splitlines()) <= 2
     assert not cli.out.exists()
 
 

@@ -16,6 +16,10 @@ _PACKAGE = Path(__file__).parent.parent
 CONF = _PACKAGE / "conf" if (_PACKAGE / "conf").is_dir() else _PACKAGE.parent / "conf"
 
 
+class _PastHydra(BaseException):
+    """Carries an error out of a job; for an ordinary one, Hydra would print every override."""
+
+
 def _terminate(number: int, frame: FrameType | None) -> None:
     raise SystemExit(128 + number)
 
@@ -36,14 +40,20 @@ def run(arguments: list[str]) -> int:
     from ddtorch.cli.arguments import explained, for_hydra
 
     def task(config: Any) -> None:
-        jobs.run([config], {})
+        try:
+            jobs.run([config], {})
+        except (InputError, OSError, RankError) as error:
+            raise _PastHydra(error) from None
 
     saved = sys.argv
     os.environ["HYDRA_FULL_ERROR"] = "1"  # Hydra then raises its errors instead of printing them
     jobs.failures.clear()
     try:
         sys.argv = [saved[0], *for_hydra(arguments, CONF)]
-        hydra.main(str(CONF), "config", version_base="1.3")(task)()
+        try:
+            hydra.main(str(CONF), "config", version_base="1.3")(task)()
+        except _PastHydra as carrier:
+            raise carrier.args[0] from None
     except InputError as error:
         print(f"Error: {error}", file=sys.stderr)
         return 2

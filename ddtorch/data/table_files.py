@@ -71,9 +71,12 @@ def _text(
     candidates = [encoding] if encoding else ["utf_8", "utf_16", "cp1252"]
     text = charset_normalizer.from_path(path, cp_isolation=candidates, threshold=1.0).best()
     require(text is not None, "its encoding is unknown. Save it as UTF-8, or set data.encoding")
-    stream = io.StringIO(str(text), newline=None)
+    # As UTF-8 bytes, which the parser reads directly; a text buffer takes four times the memory.
+    content = io.BytesIO(re.sub(rb"\r\n?", b"\n", str(text).encode()))
+    del text
+    stream = io.TextIOWrapper(content, "utf-8")
     lines = [line for line in islice(stream, 30) if line.strip()]
-    require("\0" not in stream.getvalue(), "it holds a NUL byte, so it is not a text table")
+    require(b"\0" not in content.getvalue(), "it holds a NUL byte, so it is not a text table")
     dialect = clevercsv.Detector().detect("".join(lines), delimiters=[",", ";", "\t", "|"])
     separator = dialect.delimiter if dialect and dialect.delimiter else ","
     stream.seek(0)
@@ -81,10 +84,10 @@ def _text(
     header = _header_row(head, names)
     cells = [cell for row in head[header + 1 :] for cell in row[:200]]
     mark = decimal or decimal_mark(cells, suspect_points=separator == ";")
-    stream.seek(0)
+    content.seek(0)
     width = max(map(len, head[header:]))
     frame = pd.read_csv(
-        stream,
+        content,
         sep=separator,
         header=None,
         names=range(width),

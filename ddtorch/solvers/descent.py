@@ -127,6 +127,10 @@ class Descent(LinearSolver):
     ) -> Any:
         name = self.optimizer if "." in self.optimizer else f"torch.optim.{self.optimizer}"
         kind = imported(name, "solver.optimizer")
+        require(
+            callable(kind),
+            f"solver.optimizer={self.optimizer} is no class. Write it as torch does: SGD, Adam.",
+        )
         given = {"lr": lr, "momentum": momentum, "weight_decay": self.weight_decay}
         options = {key: value for key, value in given.items() if value} | (
             self.optimizer_options or {}
