@@ -41,7 +41,7 @@ def single(A, y, T, t, widths, ridge=0.0):
 
 def on(data, method, widths, every=1, **options):
     some = list(widths)[every // 2 :: every]
-    return Entry(lambda: partial(method, *data(), some, **options), len(widths) / len(some))
+    return Entry(lambda: partial(method, *data(), some, **options), len(widths) / len(some), 0.5)
 
 
 def loops(data, widths, every, ridge=0.0):
@@ -49,7 +49,12 @@ def loops(data, widths, every, ridge=0.0):
         "Gram loop": on(data, peers.gram_loop, widths, ridge=ridge),
         "Ridge loop": on(data, peers.ridge_loop, widths, every, ridge=ridge),
     }
-    return found if ridge else found | {"lstsq loop": on(data, peers.lstsq_loop, widths, every)}
+    if ridge:
+        return found | {"himalaya loop": on(data, peers.himalaya_loop, widths, every, ridge=ridge)}
+    return found | {
+        "lstsq loop": on(data, peers.lstsq_loop, widths, every),
+        "gelsy loop": on(data, peers.gelsy_loop, widths, every),
+    }
 
 
 def penalties(A, y, T, t, _):

@@ -1,6 +1,5 @@
 """Timing one contestant in a process of its own."""
 
-import math
 import multiprocessing
 import os
 import resource
@@ -9,15 +8,21 @@ import subprocess
 import sys
 import tempfile
 import time
+from collections import Counter
 from collections.abc import Callable
+from contextlib import nullcontext, redirect_stdout
 from dataclasses import dataclass, field
+from functools import cache
+from io import StringIO
 from pathlib import Path
 
-import numpy as np
+import pandas as pd
 import psutil
 import torch
 from threadpoolctl import threadpool_limits
-from torch.utils._python_dispatch import TorchDispatchMode
+
+from benchmarks.profiling import Operations, sampling
+from ddtorch.cli.main import run
 
 ROOT = Path(__file__).parent.parent
 # A child's peak memory starts from its parent's, so whole processes get a tiny parent.
@@ -30,7 +35,7 @@ sys.exit(status)
 _process_peaks = []
 
 
-@dataclass
+@dataclass(frozen=True, eq=False)
 class Entry:
     """`prepare()` is untimed and returns the job, which returns an answer to compare.
 
@@ -39,77 +44,60 @@ class Entry:
 
     prepare: Callable
     parts: float = 1
+    seconds: float = 1.0  # it is repeated for this long
+    shared: bool = False  # `prepare` is work that the whole loop does once, and is timed after all
+    arithmetic: "Entry | None" = None  # another entry whose operation count is also this one's
+    profiled: "Entry | None" = None  # stands in for a process, which cannot be sampled from here
 
 
-@dataclass
+@dataclass(frozen=True)
 class Race:
     name: str
     ours: Entry
-    peers: dict[str, Entry] = field(default_factory=dict)
-    target: float | None = 2  # the peer's time over ours
+    peers: dict[str, Entry]
+    target: float = 2  # the peer's time over ours
     tolerance: float | None = 1e-6  # None: the peer is a yardstick, and answers another question
+    around: Entry | None = None  # what the peer needs to become a command; its time is added
 
 
-@dataclass
+@dataclass(frozen=True)
 class Timing:
     seconds: float
     megabytes: float
     answer: dict | None = None
     operations: float = 0
+    profile: Counter = field(default_factory=Counter)
 
 
-class _Operations(TorchDispatchMode):
-    """Textbook floating-point counts of the dense kernels that torch runs."""
-
-    total = 0
-
-    def __torch_dispatch__(self, function, types, args=(), kwargs=None):
-        name, tensors = (
-            function.__name__.split(".")[0].strip("_"),
-            [a for a in args if torch.is_tensor(a)],
-        )
-        if name in ("mm", "bmm", "addmm", "baddbmm"):
-            self.total += (
-                2 * tensors[-2].numel() * tensors[-1].shape[-1] * tensors[-1].element_size() / 8
-            )
-        elif name == "linalg_solve_triangular":
-            self.total += tensors[0].numel() * tensors[1].shape[-1]
-        elif factor := {
-            "linalg_cholesky_ex": 1 / 3,
-            "linalg_qr": 2,
-            "linalg_eigh": 9,
-            "linalg_svd": 12,
-        }.get(name):
-            self.total += factor * tensors[0].numel() * min(tensors[0].shape[-2:])
-        return function(*args, **(kwargs or {}))
+def _timed(job, seconds):
+    times = []
+    while len(times) < 30 and sum(times) < (3 if len(times) == 1 else 1) * seconds:
+        started = time.perf_counter()
+        answer = job()
+        times.append(time.perf_counter() - started)
+    return min(times), answer
 
 
-def _child(entry, threads, counts, connection):
+def _child(entry, threads, ours, connection):
     torch.set_num_threads(threads)
     os.environ["OMP_NUM_THREADS"] = str(threads)
     with threadpool_limits(threads):
-        job = entry.prepare()
-        before, times = psutil.Process().memory_info().rss, []
-        while len(times) < 5 and sum(times) < (2.5 if len(times) == 1 else 1):
-            started = time.perf_counter()
-            answer = job()
-            times.append(time.perf_counter() - started)
-        own = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024
-        children = max(_process_peaks, default=0)
-        counter = _Operations()
-        if counts and not children and min(times) < 3:
+        job, counter = entry.prepare(), Operations()
+        before = psutil.Process().memory_info().rss
+        with sampling() if ours else nullcontext(Counter()) as profile:
+            seconds, answer = _timed(job, entry.seconds)
+        seconds *= entry.parts
+        if entry.shared:
+            seconds += _timed(entry.prepare, entry.seconds / 4)[0]
+        own = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024 - before
+        if ours and not _process_peaks and not entry.arithmetic:
             with counter:
                 job()
-    connection.send(
-        Timing(
-            min(times) * entry.parts,
-            (children or max(own - before, 0)) / 2**20,
-            answer,
-            counter.total,
-        )
-    )
+    peak = max(_process_peaks, default=max(own, 0)) / 2**20
+    connection.send(Timing(seconds, peak, answer, counter.total, profile))
 
 
+@cache
 def measure(entry, *, ours):
     """Ours runs on all the cores; a peer on one or all, whichever is faster."""
     context, timings = multiprocessing.get_context("fork"), []
@@ -131,30 +119,33 @@ def matmul_rate():
     return 2 * 2000**3 / measure(Entry(prepare), ours=True).seconds
 
 
-def disagreement(ours, theirs):
-    """The largest relative difference over the points that the peer answered."""
-    gaps = [abs(ours[key] / value - 1) for key, value in theirs.items()]
-    return math.inf if np.isnan(gaps).any() else max(gaps)
-
-
-def process(*arguments, status=0):
+def process(*arguments, status=0, **options):
     """An entry that runs Python as a whole process; {out} is a fresh folder."""
 
     def job():
         with tempfile.TemporaryDirectory() as out:
-            command = [
-                sys.executable,
-                "-S",
-                "-c",
-                _WATCHER,
-                *(a.replace("{out}", out) for a in arguments),
-            ]
+            filled = [argument.replace("{out}", out) for argument in arguments]
+            command = [sys.executable, "-S", "-c", _WATCHER, *filled]
             done = subprocess.run(command, cwd=ROOT, capture_output=True, text=True)
             assert done.returncode == status, done.stdout + done.stderr
             _process_peaks.append(int(done.stdout.split()[-1]) * 1024)
 
-    return Entry(lambda: job)
+    return Entry(lambda: job, **{"seconds": 2.5} | options)
+
+
+def call(line):
+    """Run our command line in this process, and return the test error at each width."""
+    with tempfile.TemporaryDirectory() as out, redirect_stdout(StringIO()):
+        assert run([*shlex.split(line), f"out={out}"]) == 0
+        rows = pd.read_csv(Path(out) / "results.csv", usecols=["width", "test_mse"])
+    return dict(zip(rows.width, rows.test_mse, strict=True))
+
+
+def imported(line, **options):
+    """Our command line, in a process that has its libraries loaded."""
+    return Entry(lambda: lambda: call(line), **options)
 
 
 def command(line, **options):
-    return process("train.py", *shlex.split(line), "out={out}", **options)
+    """Our command line as a whole process."""
+    return process("train.py", *shlex.split(line), "out={out}", profiled=imported(line), **options)

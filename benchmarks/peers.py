@@ -1,7 +1,10 @@
 """What people write today. Each returns the test MSE at each width."""
 
 import numpy as np
+import scipy.linalg
 import torch
+from himalaya.kernel_ridge import solve_kernel_ridge_eigenvalues
+from himalaya.ridge import solve_ridge_svd
 from sklearn.linear_model import Ridge
 
 
@@ -9,14 +12,37 @@ def mse(errors):
     return float((errors**2).sum() / len(errors))
 
 
-def lstsq_loop(A, y, T, t, widths, ridge=0.0):
-    assert not ridge
-    return {p: mse(T[:, :p] @ np.linalg.lstsq(A[:, :p], y)[0] - t) for p in widths}
+def lstsq(A, y, penalty):
+    assert not penalty
+    return np.linalg.lstsq(A, y)[0]
 
 
-def ridge_loop(A, y, T, t, widths, ridge=0.0):
-    model = Ridge(ridge, solver="cholesky", fit_intercept=False)
-    return {p: mse(model.fit(A[:, :p], y).predict(T[:, :p]).reshape(t.shape) - t) for p in widths}
+def gelsy(A, y, penalty):
+    """SciPy's pivoted QR: the fastest of its drivers that gives the minimum-norm solution."""
+    assert not penalty
+    cutoff = np.finfo(float).eps * max(A.shape)
+    return scipy.linalg.lstsq(A, y, cutoff, check_finite=False, lapack_driver="gelsy")[0]
+
+
+def ridge(A, y, penalty):
+    model = Ridge(penalty, solver="cholesky", fit_intercept=False, copy_X=False)
+    return model.fit(A, y).coef_.reshape(y.shape[1], -1).T
+
+
+def himalaya(A, y, penalty):
+    if len(A) > A.shape[1]:
+        return solve_ridge_svd(A, y, penalty)
+    return A.T @ solve_kernel_ridge_eigenvalues(A @ A.T, y, penalty)
+
+
+def loop(solve):
+    def method(A, y, T, t, widths, ridge=0.0):
+        return {p: mse(T[:, :p] @ solve(A[:, :p], y, ridge) - t) for p in widths}
+
+    return method
+
+
+lstsq_loop, gelsy_loop, ridge_loop, himalaya_loop = map(loop, (lstsq, gelsy, ridge, himalaya))
 
 
 def gram_loop(A, y, T, t, widths, ridge=0.0, scaled=False):

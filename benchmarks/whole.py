@@ -1,7 +1,6 @@
 """Whole processes, and how cost grows with the job."""
 
 import tempfile
-from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
@@ -9,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from benchmarks import arrays
-from benchmarks.harness import Entry, Race, command, process
+from benchmarks.harness import Entry, Race, command, imported, process
 from ddtorch import Experiment, sweep
 from ddtorch.data import Table
 from ddtorch.models import RFF
@@ -18,26 +17,7 @@ from ddtorch.solvers import Exact
 
 def stock(*overrides, parts):
     folder = "hydra.sweep.dir={out}"
-    return replace(process("benchmarks/stock_hydra.py", "-m", *overrides, folder), parts=parts)
-
-
-def bookkeeping(line):
-    """The sweep's cost in a process that has already imported everything."""
-
-    def prepare():
-        from contextlib import redirect_stdout
-        from io import StringIO
-
-        from ddtorch.cli.main import run
-
-        def job(arguments):
-            with tempfile.TemporaryDirectory() as out, redirect_stdout(StringIO()):
-                assert run([*arguments.split(), f"out={out}"]) == 0
-
-        job("solver=exact")
-        return partial(job, line)
-
-    return Entry(prepare)
+    return process("benchmarks/stock_hydra.py", "-m", *overrides, folder, parts=parts)
 
 
 def targets():
@@ -53,14 +33,14 @@ def targets():
     tiny = "-m solver=exact data.n=5 data.dim=1000"
     yield Race(
         "1,000 tiny points that share work",
-        bookkeeping(f"{tiny} width=range(1,1001)"),
+        imported(f"{tiny} width=range(1,1001)"),
         empty,
         30,
         None,
     )
     yield Race(
         "1,000 tiny points that share none",
-        bookkeeping(f"{tiny} data.dim=5 seed=range(1000)"),
+        imported(f"{tiny} data.dim=5 seed=range(1000)"),
         empty,
         30,
         None,
@@ -120,13 +100,14 @@ def ranks():
         "model=rff data=gaussian data.dim=10 data.n=2000 data.n_test=10 solver=cocoa "
         "solver.rounds=1 partitions=4"
     )
-    yield Race("2 ranks, width 4", command(f"{line} width=4 solver.processes=2"), target=None)
-    for count in (1, 2, 4):
-        yield Race(
-            f"{count} ranks, width 32,000",
-            command(f"{line} width=32000 solver.processes={count}"),
-            target=None,
-        )
+    one = {"one rank": command(f"{line} width=32000")}
+    for ranks, width in ((2, 32_000), (4, 32_000), (2, 4)):
+        entry = command(f"{line} width={width} solver.processes={ranks}")
+        yield Race(f"{ranks} ranks, width {width:,}", entry, one, 0, None)
+
+
+def processes():
+    return []
 
 
 def published():

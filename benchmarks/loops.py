@@ -1,0 +1,188 @@
+"""The plain loops that stand in for each model and solver, on our own data and draws.
+
+Each takes the points of a sweep, and returns the test MSE at each width.
+"""
+
+from dataclasses import replace
+from functools import partial
+
+import lightning
+import numpy as np
+import torch
+from sklearn.ensemble import AdaBoostClassifier, RandomForestRegressor
+from sklearn.tree import DecisionTreeClassifier, DecisionTreeRegressor
+
+from benchmarks import peers
+from benchmarks.harness import Entry
+from ddtorch import models, sweep
+from ddtorch.job import Job
+from ddtorch.models.network import Frame
+
+
+def ours(experiment, widths, **options):
+    def job():
+        rows = sweep(experiment, width=widths)
+        return dict(zip(rows.width, rows.test_mse, strict=True))
+
+    return Entry(lambda: job, **options)
+
+
+def peer(method, experiment, widths, every=1, **options):
+    some = list(widths)[every // 2 :: every]
+    points = [replace(experiment, width=width).resolve() for width in some]
+
+    shared = every > 1 and getattr(points[-1].model, "nested", False)
+
+    def prepare():
+        return partial(method, points, features(points[-1])) if shared else partial(method, points)
+
+    return Entry(prepare, len(widths) / len(some), shared=shared, **options)
+
+
+def features(point):
+    """Sampled data and unscaled features, built once at the peer's widest point."""
+    design = Job([point], (0,)).design()
+    test_targets = design.problem.test[1].clone()
+    if design.offset is not None:
+        test_targets = (test_targets - design.offset).reshape(1, -1, design.y.shape[2])
+    return [
+        part[0].numpy()
+        for part in (design.train.whole(), design.y, design.test.whole(), test_targets)
+    ]
+
+
+def each_width(fit):
+    def method(points, widest=None):
+        if points[0].model.nested and widest is None:
+            widest = features(points[-1])
+        errors = {}
+        for point in points:
+            A, y, T, t = widest or features(point)
+            A, T = A[:, : point.params], T[:, : point.params]
+            weights = point.scale * fit(point, A if point.scale == 1 else A * point.scale, y)
+            errors[point.width] = peers.mse(T @ weights - t) * len(t) / point.source.test_rows
+        return errors
+
+    return method
+
+
+def gram_loop(points):
+    ridge, widths = points[0].solver.penalty(points[0]), [point.width for point in points]
+    if points[0].model.nested:
+        return peers.gram_loop(*features(points[-1]), widths, ridge, points[-1].scale != 1)
+    return {
+        p.width: peers.gram_loop(*features(p), [p.params], ridge)[p.params] * p.model.rows(p) / p.n
+        for p in points
+    }
+
+
+def batches(point, rows):
+    driver = point.solver.driver(Job([point], (0,)), rows, None, None)
+    if driver.batch_size >= rows:
+        return [slice(None)] * point.solver.epochs
+    return [
+        b
+        for epoch in range(point.solver.epochs)
+        for b in driver.order(epoch)[0].split(driver.batch_size)
+    ]
+
+
+def stepped(point, A, y):
+    """Hand-written gradients, which are several times faster than autograd here."""
+    A, x = np.ascontiguousarray(A), np.zeros((A.shape[1], y.shape[1]))
+    step = 2 * point.solver.lr * len(A) / point.n / min(len(A), point.solver.batch(point, len(A)))
+    for rows in batches(point, len(A)):
+        rows = rows if isinstance(rows, slice) else rows.numpy()
+        batch = A[rows]
+        x -= batch.T @ (step * (batch @ x - y[rows]))
+    return x
+
+
+def nesterov(point, A, y):
+    """Until it is within 1e-6 of the minimum-norm solution, with the best step and momentum."""
+    A, y = torch.as_tensor(A), torch.as_tensor(y)
+    exact, values = torch.linalg.pinv(A) @ y, torch.linalg.svdvals(A)
+    momentum = float((values[0] - values[-1]) / (values[0] + values[-1]))
+    x = torch.zeros_like(exact, requires_grad=True)
+    optimizer = torch.optim.SGD([x], float(len(A) / 2 / values[0] ** 2), momentum, nesterov=True)
+    while (x - exact).norm() > 1e-6 * exact.norm():
+        peers.descend(lambda rows: rows @ x, optimizer, A, y, [slice(None)] * 50)
+    return x.detach().numpy()
+
+
+class Stock(lightning.LightningModule):
+    def __init__(self, net, optimizer):
+        super().__init__()
+        self.net, self.given = net, optimizer
+
+    def training_step(self, batch):
+        return (self.net(batch[0]) - batch[1]).square().sum(1).mean()
+
+    def configure_optimizers(self):
+        return self.given
+
+
+def under_lightning(net, optimizer, x, y, order):
+    options = {"logger": False, "enable_checkpointing": False, "enable_progress_bar": False}
+    trainer = lightning.Trainer(max_epochs=1, enable_model_summary=False, **options)
+    trainer.fit(Stock(net, optimizer), ((x[rows], y[rows]) for rows in order))
+
+
+def nets(points, train=peers.descend):
+    job = Job(points, (0,))
+    problem, errors = job.problem(), {}
+    centre, shift, spread = Frame.of(problem, 0).first_trial().values()
+    x, x_test = ((rows[0] - centre).float() for rows in (problem.inputs.whole(), problem.test[0]))
+    y = ((problem.targets[0] - shift) / spread).float()
+    for point in points:
+        net = point.model.build(job.draws, point.width, x.shape[1], y.shape[1]).float()
+        train(
+            net,
+            torch.optim.SGD(net.parameters(), point.solver.lr, 0.95),
+            x,
+            y,
+            batches(point, len(x)),
+        )
+        errors[point.width] = peers.mse(net(x_test).detach() * spread + shift - problem.test[1][0])
+    return errors
+
+
+def trees(points):
+    problem, errors = Job(points, (0,)).problem(), {}
+    x, y, x_test, y_test = (
+        part[0].numpy() for part in (problem.inputs.whole(), problem.targets, *problem.test)
+    )
+    for point in points:
+        leaves, count = point.model.size(point)
+        limits = {
+            "max_features": "sqrt",
+            "max_leaf_nodes": leaves,
+            "random_state": np.random.RandomState(0),
+        }
+        if isinstance(point.model, models.Forest):
+            jobs = torch.get_num_threads()
+            predicted = (
+                RandomForestRegressor(count, bootstrap=False, n_jobs=jobs, **limits)
+                .fit(x, y.squeeze())
+                .predict(x_test)
+            )
+        elif isinstance(point.model, models.Boosting):
+            residual, predicted = y, 0
+            for _ in range(count):
+                tree = DecisionTreeRegressor(**limits).fit(x, residual)
+                residual = residual - 0.85 * tree.predict(x).reshape(y.shape)
+                predicted = predicted + 0.85 * tree.predict(x_test)
+        else:
+            boosted = AdaBoostClassifier(
+                DecisionTreeClassifier(max_depth=1, max_features="sqrt"),
+                n_estimators=count,
+                random_state=0,
+            )
+            margins = boosted.fit(x, y.argmax(1)).decision_function(x_test)
+            classes = y.shape[1]
+            if classes == 2:
+                margins = np.stack([-margins, margins], 1) / 2
+            predicted = np.zeros_like(y_test)
+            predicted[:, boosted.classes_] = (margins * (len(boosted.classes_) - 1) + 1) / classes
+        errors[point.width] = peers.mse(predicted.reshape(y_test.shape) - y_test)
+    return errors

@@ -1,0 +1,130 @@
+"""Every model × solver, on every shape, through every interface."""
+
+from dataclasses import fields, replace
+
+from benchmarks import loops, peers, stock_hydra
+from benchmarks.harness import Entry, Race, imported
+from benchmarks.inputs import SHAPES, Synthetic
+from ddtorch import Experiment, models, solvers
+from ddtorch.models.trees import Ensemble
+
+MODELS = {
+    kind.label(): kind()
+    for kind in (
+        models.Linear,
+        models.Legendre,
+        models.RFF,
+        models.ReLU,
+        models.Frozen,
+        models.NTK,
+        models.MLP,
+        models.Forest,
+        models.Boosting,
+        models.AdaBoost,
+    )
+}
+INTERFACES = ("Python, one fit", "Python, sweep", "single run", "multirun")
+WIDTHS = 15
+_EVERY = 5  # a loop that shares nothing runs widths 3, 8 and 13, whose mean is that of all
+
+
+def _sized(model, shape):
+    """The data of this shape as the model can take it, and the widths to sweep."""
+    n, widest, dim, outputs, repeats = shape
+    classes = isinstance(model, models.AdaBoost)
+    match model:
+        case models.Linear():
+            dim = widest
+        case models.Legendre():
+            dim = 1
+        case models.NTK() | models.MLP():
+            widest //= dim + 1 + outputs
+            if isinstance(model, models.NTK):  # it has a row for each sample and output
+                n, repeats = max(n // outputs, 12), repeats // outputs
+        case models.Forest():
+            widest = n * (WIDTHS if n < 5000 else 3)
+        case Ensemble():
+            widest = 3 * WIDTHS * (1 if classes else model.leaves)
+    data = Synthetic(
+        n=n, dim=dim, targets=max(outputs, 1 + classes), repeats=repeats, classes=classes
+    )
+    step = max(1, widest // WIDTHS)
+    return data, range(step, WIDTHS * step + 1, step)
+
+
+def _solvers(model, params):
+    """Each solver that fits the model, with its peers and how closely they must agree."""
+    if isinstance(model, Ensemble):  # other random splits than the peer's
+        yield solvers.Grow(), {"scikit-learn": loops.trees}, 0.3
+        return
+    if isinstance(model, models.MLP):  # float32
+        yield solvers.GD(lr=0.002, epochs=100, logs=0), {"torch loop": loops.nets}, 1e-3
+        yield solvers.SGD(lr=0.002, epochs=20, logs=0), {"torch loop": loops.nets}, 1e-3
+        return
+
+    def direct(solve):
+        return loops.each_width(lambda point, A, y: solve(A, y, point.solver.penalty(point)))
+
+    by_gram = {"Gram loop": loops.gram_loop, "Ridge loop": direct(peers.ridge)}
+    yield solvers.Exact(), by_gram | {"gelsy loop": direct(peers.gelsy)}, 1e-6
+    yield solvers.LMMSE(noise_var=0.1), by_gram, 1e-6
+    lr = 0.25 / params / model.scale(params) ** 2  # stable for any batch
+    stepped = {"NumPy loop": loops.each_width(loops.stepped)}
+    yield solvers.GD(lr=lr, epochs=500, logs=0), stepped, 1e-6
+    yield solvers.SGD(lr=lr, epochs=30, logs=0), stepped, 1e-6
+    rounds = solvers.CoCoA(rounds=500, tolerance=0, logs=0)
+    cached = loops.each_width(lambda point, A, y: peers.cocoa(A, y, 4, rounds.rounds))
+    yield rounds, {"cached loop": cached}, 1e-6
+
+
+def _typed(experiment):
+    """The experiment as a command line."""
+    model, data, solver = experiment.model, experiment.data, experiment.solver
+    words = [f"model={model.label()} data._target_={data.label()} solver={solver.label()}"]
+    for part in (data, solver, experiment):
+        changed = {f.name: v for f in fields(part) if (v := getattr(part, f.name)) != f.default}
+        words += [
+            f"{part.prefix}{name}={value}"
+            for name, value in changed.items()
+            if isinstance(value, int | float)
+        ]
+    return " ".join(words)
+
+
+def _hydra(jobs):
+    return Entry(lambda: lambda: stock_hydra.with_files(jobs), seconds=3)
+
+
+_AROUND = {count: _hydra(count) for count in (1, WIDTHS)}
+
+
+def _races(name, experiment, widths, methods, tolerance):
+    commands = []
+    for some, target, called, typed in (
+        (widths[-1:], 1, *INTERFACES[::2]),
+        (widths, 2, *INTERFACES[1::2]),
+    ):
+        rivals = {}
+        for label, method in methods.items():
+            shares = len(some) == 1 or method is loops.gram_loop
+            rivals[label] = loops.peer(
+                method, experiment, some, 1 if shares else _EVERY, seconds=0.1
+            )
+        ours = loops.ours(experiment, some, seconds=0.2)
+        yield Race(f"{name}: {called}", ours, rivals, target, tolerance)
+        line = "-m " * (len(some) > 1) + f"{_typed(experiment)} width={','.join(map(str, some))}"
+        ours = imported(line, seconds=0.3, arithmetic=ours)
+        around = _AROUND[len(some)]
+        commands.append(Race(f"{name}: {typed}", ours, rivals, target, tolerance, around))
+    yield from commands
+
+
+def races(model):
+    for label, shape in SHAPES.items():
+        data, widths = _sized(model, shape)
+        base = Experiment(model=model, data=data)
+        params = replace(base, width=widths[-1]).resolve().params
+        for solver, methods, tolerance in _solvers(model, params):
+            nodes = 4 if isinstance(solver, solvers.CoCoA) else 1
+            experiment = replace(base, solver=solver, partitions=nodes)
+            yield from _races(f"{solver.label()}, {label}", experiment, widths, methods, tolerance)

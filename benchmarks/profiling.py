@@ -1,0 +1,85 @@
+"""Where a job's time goes, and how much arithmetic it does."""
+
+import re
+import signal
+import time
+from collections import Counter
+from contextlib import contextmanager
+from functools import cache
+
+import torch
+from torch.utils._python_dispatch import TorchDispatchMode
+
+# A moment belongs to the innermost frame whose "file:function" one of these patterns matches.
+PLACES = {
+    "imports": (r"<frozen importlib", "loading torch, Lightning and the other libraries"),
+    "Hydra": (r"/hydra/(?!core/utils|main|_internal/(hydra|utils))|ddtorch/cli/", "composing"),
+    "figure": (r"results/(figures|maps|style|axes)", "drawing and saving `curve.png`"),
+    "files": (r"results/(events|report|summary|saved_model)|sweeps/publish|:(write_csv|save)$", ""),
+    "table": (r"results/(store|part)|ddtorch/job|arrays.py:risk_curve", "rows and the DataFrame"),
+    "checks": (r"arrays.py:as_matrix|:inverse_traces", "that the input is finite and well posed"),
+    "settings": (r"ddtorch/(sweeps|settings|experiment)", "checking and grouping the points"),
+    "sampling": (r"ddtorch/(data/|draws)", "drawing or reading the data, as the peer does too"),
+    "features": (r"ddtorch/(features/|models/(?!trees))", "building them, as the peer does too"),
+    "trees": (r"models/trees|solvers/grow", "scikit-learn's trees, which the peer grows too"),
+    "Gram": (r":add_outer", "the Gram matrix; torch has no symmetric product, and SciPy has"),
+    "Cholesky": (r":trusted_cholesky|linalg/anchor", "factorising and updating it"),
+    "QR": (r"primal.py:(_by_qr|independent_columns|__init__)", "the factor for all narrow fits"),
+    "eigh": (r"penalties.py:__init__|spectrum.py:(of|by_gram)|:_round_in", "eigenvectors"),
+    "SVD": (r":by_svd", "singular vectors, which `lstsq` never forms"),
+    "solving": (r"linalg/(primal|dual|penalties|path|loo)", "weights and leave-one-out errors"),
+    "scoring": (r"ddtorch/scoring|:(measure|predict|metrics)$", "train and test errors and norms"),
+    "rounds": (r"linalg/nodes|optim/cocoa|solvers/cocoa", "CoCoA's rounds and its stopping test"),
+    "steps": (r"training/(linear|networks|drivers)|optim/leap", "the gradient steps"),
+    "Trainer": (r"training/loop|/lightning/", "setting up and running Lightning's Trainer"),
+    "theory": (r"ddtorch/overlay", "the formulas drawn over the rows"),
+    "solver": (r"ddtorch/solvers", "setting up each fit, and testing whether it has converged"),
+}
+
+
+@cache
+def _place(code):
+    name = f"{code.co_filename}:{code.co_name}"
+    return next((place for place, (pattern, _) in PLACES.items() if re.search(pattern, name)), None)
+
+
+@contextmanager
+def sampling():
+    """Yield the seconds spent in each place, filled in as the block runs."""
+    spent, last = Counter(), time.perf_counter()
+
+    def sample(number, frame):
+        # A signal waits for the running kernel, so each sample counts for the time since the last.
+        nonlocal last
+        while frame and not _place(frame.f_code):
+            frame = frame.f_back
+        now = time.perf_counter()
+        spent[_place(frame.f_code) if frame else None] += now - last
+        last = now
+        signal.setitimer(signal.ITIMER_REAL, 0.001)
+
+    signal.signal(signal.SIGALRM, sample)
+    signal.setitimer(signal.ITIMER_REAL, 0.001)
+    yield spent
+    signal.signal(signal.SIGALRM, signal.SIG_IGN)
+
+
+class Operations(TorchDispatchMode):
+    """Textbook counts for the dense kernels that torch runs; a float32 operation counts half."""
+
+    total = 0
+
+    def __torch_dispatch__(self, function, types, args=(), kwargs=None):
+        name = function.__name__.split(".")[0].strip("_")
+        tensors = [argument for argument in args if torch.is_tensor(argument)]
+        factors = {"linalg_cholesky_ex": 1 / 3, "linalg_qr": 2, "linalg_eigh": 9, "linalg_svd": 12}
+        if name in ("mm", "bmm", "addmm", "baddbmm"):
+            left, right = tensors[-2:]
+            self.total += 2 * left.numel() * right.shape[-1] * right.element_size() / 8
+        elif name in ("mv", "addmv"):
+            self.total += 2 * tensors[-2].numel()
+        elif name == "linalg_solve_triangular":
+            self.total += tensors[0].numel() * tensors[1].shape[-1]
+        elif name in factors:
+            self.total += factors[name] * tensors[0].numel() * min(tensors[0].shape[-2:])
+        return function(*args, **(kwargs or {}))
