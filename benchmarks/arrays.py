@@ -36,7 +36,9 @@ def curve(A, y, T, t, widths, ridge=0.0, loo=False):
 
 
 def single(A, y, T, t, widths, ridge=0.0):
-    return {p: peers.mse(T @ ddtorch.solve(A, y, ridge) - t) for p in widths}
+    """Scored in torch: NumPy's threads would still be spinning when the next run starts."""
+    weights, T, t = map(torch.as_tensor, (ddtorch.solve(A, y, ridge), T, t))
+    return {widths[0]: peers.mse(T @ weights - t)}
 
 
 def on(data, method, widths, every=1, **options):

@@ -27,7 +27,10 @@ class Update:
     """
 
     def __init__(self, lower: torch.Tensor, block: torch.Tensor) -> None:
-        self.lower = lower
+        self.lower, self.is_empty = lower, not block.shape[2]
+        if self.is_empty:
+            self.whitened, self.factor, self.trusted = block, block[:, :0], True
+            return
         self.whitened = solve_triangular(lower, block, upper=False)
         capacitance = outer(self.whitened.mT)
         diagonal = capacitance.diagonal(dim1=1, dim2=2).add_(1)
@@ -42,11 +45,10 @@ class Update:
         `right` is (T, n, k) and the targets t are (T, b, k). Returns (T, n, W, k), (T, b, W, k).
         """
         start = solve_triangular(self.lower, right, upper=False)
-        if not self.whitened.shape[2]:
-            solved = solve_triangular(self.lower.mT, start, upper=True)[:, :, None]
-            return solved.expand(-1, -1, len(lengths), -1), solved[:, :0].expand(
-                -1, -1, len(lengths), -1
-            )
+        if self.is_empty:
+            solved = solve_triangular(self.lower.mT, start, upper=True)
+            solved = solved[:, :, None].expand(-1, -1, len(lengths), -1)
+            return solved, solved[:, :0]
         surprise = self.whitened.mT @ start
         if targets is not None:
             surprise -= targets

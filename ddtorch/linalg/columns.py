@@ -10,6 +10,7 @@ from ddtorch.lazy import torch
 HOLD_LIMIT = 2**26  # entries (512 MB); a larger matrix is regenerated on each pass
 WORK_LIMIT = 2**24  # entries in one intermediate result
 _SPAN = 512
+_PANEL = 48  # rows; a multiple of the tile sizes of matrix-product kernels
 
 
 def add_product(total: torch.Tensor, left: torch.Tensor, right: torch.Tensor) -> None:
@@ -31,11 +32,13 @@ def product(left: torch.Tensor, right: torch.Tensor) -> torch.Tensor:
 
 def add_outer(gram: torch.Tensor, block: torch.Tensor) -> torch.Tensor:
     """gram += block @ blockᵀ in the lower triangle only, which halves the work."""
-    size = block.shape[1]
-    panel = -(-size // min(16, max(1, size // 112))) or 1
-    for low in range(0, size, panel):
-        high = low + panel
-        add_product(gram[:, low:high, :high], block[:, low:high], block[:, :high].mT)
+    _, size, depth = block.shape
+    panel = _PANEL * max(1, -(-size // 400)) if size * depth > 2**16 else max(size, 1)
+    # Every panel reads the same columns, so take only as many as stay in the cache.
+    for part in block.split(max(1024, 2**18 // max(size, 1)), 2):
+        for low in range(0, size, panel):
+            high = low + panel
+            add_product(gram[:, low:high, :high], part[:, low:high], part[:, :high].mT)
     return gram
 
 

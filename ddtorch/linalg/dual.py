@@ -176,7 +176,12 @@ def dual_path(system: System, widths: Sequence[int], ridge: float) -> Iterator[F
             if done == len(widths):
                 return
         width = widths[done]
-        spectrum = Spectrum.by_svd(system.columns.block(0, width))
+        matrix, spectrum = system.columns.block(0, width), None
+        # Whitening and leave-one-out need the range as accurately as only the SVD gives it.
+        alone = done + 1 == len(widths) and not system.loo
+        if alone and path.filled == width and not path.whitening and not ridge:
+            spectrum = Spectrum.by_gram(Columns.of(matrix), path.gram)
+        spectrum = spectrum or Spectrum.by_svd(matrix)
         yield spectrum.fit(system, system.y.new_full((len(system.y), 1), ridge)).at([done])
         done += 1
         smallest = torch.where(spectrum.values > 0, spectrum.values, torch.inf).amin(1)

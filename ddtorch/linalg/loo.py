@@ -8,6 +8,12 @@ from ddtorch.linalg.system import System, drop_mean, squares
 SMALL_SLACK = 1e-6
 
 
+def lengths(rows: torch.Tensor) -> torch.Tensor:
+    """Squared lengths along the last axis, with no copy of `rows`."""
+    squared: torch.Tensor = torch.linalg.vector_norm(rows, dim=-1).square()
+    return squared
+
+
 def slack_outside(system: System, basis: torch.Tensor) -> torch.Tensor:
     """1 − leverage of each sample against orthonormal `basis` (T, n or more, r): (T, samples).
 
@@ -18,7 +24,7 @@ def slack_outside(system: System, basis: torch.Tensor) -> torch.Tensor:
     samples = by_sample.shape[1]
     if basis.shape[1] == basis.shape[2] and basis.any(1).all():
         return basis.new_zeros(len(basis), samples)
-    slack = system.rows / samples - by_sample.square().sum(-1)
+    slack = system.rows / samples - lengths(by_sample)
     small = (slack < SMALL_SLACK).any(0).nonzero()[:, 0]
     if len(small):
         units = (torch.arange(samples, device=basis.device)[:, None] == small).to(basis)[None]

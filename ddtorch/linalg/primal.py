@@ -15,7 +15,7 @@ from typing import Any
 
 from ddtorch.lazy import torch
 from ddtorch.linalg.columns import Columns, outer, prefixes
-from ddtorch.linalg.loo import SMALL_SLACK, loo_sse, slack_outside
+from ddtorch.linalg.loo import SMALL_SLACK, lengths, loo_sse, slack_outside
 from ddtorch.linalg.system import (
     EPS,
     GRAM_LIMIT,
@@ -31,6 +31,7 @@ from ddtorch.linalg.system import (
 )
 
 _PER_TRIAL = ("train_sse", "weights", "loo_sse")
+_CLEAR_SLACK = 0.01  # 1 − leverage, far above what a Gram matrix's rounding adds to it
 
 
 def margin(rows: int) -> int:
@@ -78,7 +79,7 @@ class _Factor:
         order = torch.as_tensor([*independent, *dependent], device=matrix.device)
         self.restore = None if isinstance(independent, range) else order.argsort()
         ordered = matrix if self.restore is None else matrix[..., order]
-        if rows < 2 * count or dependent or system.loo or not self._by_cholesky():
+        if rows < 2 * count or dependent or not self._by_cholesky():
             self._by_qr(ordered, rank)
         self.null = None
         if dependent:
@@ -94,6 +95,12 @@ class _Factor:
         lower = trusted_cholesky(gram)
         if lower is None:
             return False
+        if self.system.loo:
+            basis = solve_triangular(lower, self.matrix.mT, upper=False).mT
+            self.basis = self.system.to_samples(basis)
+            self.slack = self.system.rows / self.basis.shape[1] - lengths(self.basis)
+            if self.slack.min() < _CLEAR_SLACK:
+                return False
         self.upper, self.energy = lower.mT, gram.diagonal(dim1=1, dim2=2).cumsum(1)
         self.projected = solve_triangular(lower, apply(self.matrix.mT, self.system.y), upper=False)
         weights = solve_triangular(self.upper, self.projected, upper=True)
@@ -116,8 +123,7 @@ class _Factor:
         self.floor = r[:, rank:, count:].square().sum((1, 2))
         if self.system.loo:
             self.basis = self.system.to_samples(q[:, : self.system.rows, :rank])
-            beyond = slack_outside(self.system, q[..., :rank])
-            self.slack = beyond[..., None] + tail_sums(self.basis.square(), 2)
+            self.slack = slack_outside(self.system, q[..., :rank])
 
     def trusted(self, widths: Sequence[int]) -> int:
         """How many of the leading widths are well enough conditioned in every trial."""
@@ -168,7 +174,11 @@ class _Factor:
         top = ranks[-1]
         targets = self.system.to_samples(self.system.y)
         residuals = targets[:, :, None] - apply(self.basis[..., :top], kept)
-        slack = self.slack[..., ranks]
+        # A narrower fit's slack also holds each row's part along the later basis vectors.
+        low = ranks[0]
+        unused = ~prefixes(top - low, [rank - low for rank in ranks], kept)[..., 0]
+        slack = (self.slack + lengths(self.basis[..., top:]))[..., None]
+        slack = slack + self.basis[..., low:top].square() @ unused.to(kept)
         near_one = (slack[..., -1] < SMALL_SLACK).any(0)
         plain = squares(residuals[:, ~near_one] / slack[:, ~near_one, :, None])
         if not near_one.any():

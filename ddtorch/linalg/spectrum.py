@@ -5,9 +5,16 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 from ddtorch.lazy import torch
-from ddtorch.linalg.columns import Columns
+from ddtorch.linalg.columns import Columns, outer
 from ddtorch.linalg.loo import loo_sse, slack_outside
 from ddtorch.linalg.system import EPS, GRAM_LIMIT, Fits, System, apply, squares
+
+_SQUARE = 1.05  # a matrix that is closer than this to square is often too ill-conditioned
+_TINY = 2**15  # operations under which the SVD is as quick
+
+
+def _inverted(values: torch.Tensor) -> torch.Tensor:
+    return torch.where(values > 0, 1 / values, 0)
 
 
 @dataclass(frozen=True)
@@ -33,29 +40,59 @@ class Spectrum:
         return Spectrum(left * kept[:, None], values * kept, right * kept[:, None], cutoff)
 
     @staticmethod
+    def by_gram(columns: Columns, gram: torch.Tensor) -> Spectrum | None:
+        """From the smaller of A Aᵀ and AᵀA, unless squaring has blurred the singular values.
+
+        Each must be large enough to survive it, or else be shown by A itself to lie under the
+        cut-off, as those of repeated rows and zero columns do. A wide A need not be held.
+        """
+        squared, vectors = (part.flip(-1) for part in torch.linalg.eigh(gram))
+        kept = squared * GRAM_LIMIT > squared[:, :1]
+        values = (squared * kept).sqrt()
+        cutoff = EPS * max(columns.rows, columns.count) * values[:, :1]
+        wide = gram.shape[1] == columns.rows
+        if spare := int((~kept).sum(1).max()):
+            if (squared * ~kept > cutoff * values[:, :1]).any():
+                return None
+            dropped = (vectors * ~kept[:, None])[..., -spare:, None]
+            image = (
+                columns.transposed_times(dropped, [columns.count] * spare)
+                if wide
+                else columns.times(dropped)
+            )
+            if (squares(image).sum(1) > cutoff[:, 0] ** 2).any():
+                return None
+            vectors = vectors * kept[:, None]
+        if wide:
+            return Spectrum(vectors, values, columns, cutoff)
+        left = columns.whole() @ (vectors * _inverted(values)[:, None])
+        return Spectrum(left, values, vectors, cutoff)
+
+    @staticmethod
     def of(columns: Columns, like: torch.Tensor) -> Spectrum:
-        """Go through A Aᵀ if A is wide and well conditioned, so that A need not be held."""
-        if columns.count >= 1.25 * columns.rows:
-            gram = like.new_zeros(columns.trials, columns.rows, columns.rows)
-            columns.add_gram(gram, 0, columns.count)
-            squared, left = torch.linalg.eigh(gram)
-            if (squared[:, 0] * GRAM_LIMIT > squared[:, -1]).all():
-                values = squared.flip(1).sqrt()
-                return Spectrum(left.flip(2), values, columns, EPS * columns.count * values[:, :1])
-        return Spectrum.by_svd(columns.whole())
+        """By the Gram matrix where that is accurate, which takes a third of the SVD's time."""
+        rows, count, found = columns.rows, columns.count, None
+        if count > _SQUARE * rows:
+            gram = like.new_zeros(columns.trials, rows, rows)
+            columns.add_gram(gram, 0, count)
+            found = Spectrum.by_gram(columns, gram)
+        elif rows > _SQUARE * count and rows * count**2 > _TINY:
+            found = Spectrum.by_gram(columns, outer(columns.whole().mT))
+        return found or Spectrum.by_svd(columns.whole())
 
     def to_weights(self, coordinates: torch.Tensor) -> torch.Tensor:
         """V z: (T, r, W, k) to (T, p, W, k)."""
         if not isinstance(self.right, Columns):
             return apply(self.right, coordinates)
-        duals = apply(self.left, coordinates / self.values[..., None, None])
+        duals = apply(self.left, coordinates * _inverted(self.values)[..., None, None])
         return self.right.transposed_times(duals, [self.right.count] * duals.shape[2])
 
     def to_coordinates(self, weights: torch.Tensor) -> torch.Tensor:
         """Vᵀ x: (T, p, W, k) to (T, r, W, k)."""
         if not isinstance(self.right, Columns):
             return apply(self.right.mT, weights)
-        return apply(self.left.mT, self.right.times(weights)) / self.values[..., None, None]
+        projected = apply(self.left.mT, self.right.times(weights))
+        return projected * _inverted(self.values)[..., None, None]
 
     def fit(self, system: System, ridges: torch.Tensor) -> Fits:
         """x = V diag(s / (s² + λ)) Uᵀ y for each of the (T, W) penalties."""

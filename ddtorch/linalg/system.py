@@ -44,7 +44,9 @@ class System:
             return vectors
         root = math.sqrt(self.rows + 1)
         total = vectors.sum(1, keepdim=True) / root
-        return torch.cat([vectors - total / (root + 1), -total], 1)
+        samples = torch.cat([vectors, -total], 1)
+        samples[:, :-1] -= total / (root + 1)
+        return samples
 
     def chunks(self, count: int, width: int) -> Iterator[slice]:
         """Ranges of fits that are small enough to hold and score at once."""
@@ -58,7 +60,8 @@ def drop_mean(samples: torch.Tensor) -> torch.Tensor:
     """(T, n, …) to (T, n − 1, …): reflect the constant vector onto the last axis and drop it."""
     centred = samples - samples.mean(1, keepdim=True)
     root = math.sqrt(samples.shape[1])
-    return centred[:, :-1] - (centred.sum(1, keepdim=True) / root + centred[:, -1:]) / (root + 1)
+    shift = (centred.sum(1, keepdim=True) / root + centred[:, -1:]) / (root + 1)
+    return centred[:, :-1].sub_(shift)
 
 
 @dataclass(frozen=True)
@@ -126,7 +129,7 @@ def inverse_traces(lower: torch.Tensor) -> torch.Tensor:
 
 def trusted_cholesky(gram: torch.Tensor) -> torch.Tensor | None:
     """The lower factor of a Gram matrix, unless rounding would spoil it in some trial."""
-    lower: torch.Tensor
-    lower, failed = torch.linalg.cholesky_ex(gram)
+    upper, failed = torch.linalg.cholesky_ex(gram.mT, upper=True)  # a fifth faster than the lower
+    lower: torch.Tensor = upper.mT
     condition = gram.diagonal(dim1=1, dim2=2).amax(1) * inverse_traces(lower)[:, -1]
     return lower if not failed.any() and (condition < GRAM_LIMIT).all() else None

@@ -61,6 +61,10 @@ class Descent(LinearSolver):
     def batch(self, point: Point, rows: int) -> int:
         return rows
 
+    def _is_plain(self, point: Point) -> bool:
+        extras = self.momentum or self.schedule or self.optimizer_options
+        return self.optimizer == "SGD" and not extras and not isinstance(point.model, MLP)
+
     def leaps(self, point: Point) -> bool:
         return False
 
@@ -151,11 +155,13 @@ class Descent(LinearSolver):
         self, job: Job, rows: int, lr: float | None, momentum: float | None, visit: int = 0
     ) -> Epochs:
         from ddtorch.training.drivers import Epochs
+        from ddtorch.training.plain import PlainEpochs
 
         def make(parameters: list[torch.Tensor]) -> Any:
             return self.make_optimizer(parameters, lr, momentum)
 
-        return Epochs(make, self.make_scheduler, job.draws, rows, self.batch(job.lead, rows), visit)
+        kind = PlainEpochs if self._is_plain(job.lead) else Epochs
+        return kind(make, self.make_scheduler, job.draws, rows, self.batch(job.lead, rows), visit)
 
     def fit(self, job: Job) -> None:
         if isinstance(job.lead.model, MLP):
@@ -200,9 +206,12 @@ class Descent(LinearSolver):
         # Minibatch gradients stay noisy at a solution that leaves a residual.
         decays = noisy & automatic & (self.schedule is None)
 
+        steady = None if decays.any() else steps[:, None, :, None]
+
         def gains(epoch: int) -> torch.Tensor:
-            decay = (1 - epoch / epochs) ** 3
-            return torch.where(decays, steps * decay, steps)[:, None, :, None]
+            if steady is not None:
+                return steady
+            return torch.where(decays, steps * (1 - epoch / epochs) ** 3, steps)[:, None, :, None]
 
         tolerance = self.tolerance or torch.where(noisy, 1e-3, 1e-6)
         module = SteppedLinearModule(
@@ -239,10 +248,6 @@ class GD(Descent):
     linear_epochs: ClassVar[int] = 10_000
 
     leap: bool | None = setting(None, "null leaps wherever the steps are plain gradient descent")
-
-    def _is_plain(self, point: Point) -> bool:
-        extras = self.momentum or self.schedule or self.optimizer_options
-        return self.optimizer == "SGD" and not extras and not isinstance(point.model, MLP)
 
     def leaps(self, point: Point) -> bool:
         return self.leap is not False and self._is_plain(point)

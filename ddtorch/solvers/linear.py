@@ -59,6 +59,28 @@ def exact_fits(system: System, design: Design, points: Sequence[Point]) -> Itera
             yield fits.at(chosen)
 
 
+@dataclass(frozen=True)
+class _Reference:
+    """The exact fits of all a job's points on one task, which share their factorisations."""
+
+    weights: torch.Tensor  # (T, p, W, k)
+    ridge: torch.Tensor  # (T, W)
+    loo_mse: torch.Tensor
+
+    @staticmethod
+    def of(job: Job, design: Design) -> _Reference:
+        (trials, _, outputs), count = design.y.shape, len(job.points)
+        weights = design.y.new_zeros(trials, job.lead.params, count, outputs)
+        ridge, loo_mse = design.y.new_full((2, trials, count), torch.nan)
+        for fits in exact_fits(design.system(loo=job.lead.loo), design, job.points):
+            assert fits.weights is not None and fits.ridge is not None
+            index = list(fits.index)
+            weights[:, : fits.weights.shape[1], index], ridge[:, index] = fits.weights, fits.ridge
+            if fits.loo_sse is not None:
+                loo_mse[:, index] = fits.loo_sse / job.lead.n
+        return _Reference(weights, ridge, loo_mse)
+
+
 @dataclass
 class Stage:
     """Some of a job's points on one task of their sequence. Weights are (T, p, W, k)."""
@@ -80,6 +102,20 @@ class Stage:
     @property
     def columns(self) -> Columns:
         return self.design.prefix(self.start.shape[1])
+
+    def aim_at(self, reference: _Reference) -> None:
+        index = list(self.index)
+        self.exact = reference.weights[:, : self.start.shape[1], index]
+        self.ridge = reference.ridge[:, index]
+        if self.job.lead.loo:
+            self.extra["loo_mse"] = reference.loo_mse[:, index]
+        # Without a penalty, whatever the new rows cannot see stays as it was.
+        for j, point in enumerate(self.points if self.visit else ()):
+            if not self.ridge[:, j].any():
+                own = self.start[:, : point.params, j : j + 1]
+                system = replace(self.design.system(), y=self.design.train.times(own)[:, :, 0])
+                (seen,) = fit_all(system, [point.params], self.ridge[:, j : j + 1])
+                self.exact[:, : point.params, j : j + 1] += own - seen.weights
 
     def distance(self, weights: torch.Tensor) -> torch.Tensor:
         assert self.exact is not None
@@ -162,39 +198,18 @@ class LinearSolver(Solver):
 
     def fit(self, job: Job) -> None:
         everyone = list(range(len(job.points)))
+        references = [
+            _Reference.of(job, design) if self.needs_reference(job.lead) else None
+            for design in self.designs(job, job.lead)
+        ]
         for index in [everyone] if self.stacks(job.lead) else [[j] for j in everyone]:
             solver = job.points[index[0]].solver
             assert isinstance(solver, LinearSolver)
-            solver._learn_tasks(job, index)
+            solver._learn_tasks(job, index, references)
 
-    def _stage(self, job: Job, index: list[int], design: Design, visit: int, start: Any) -> Stage:
-        """The stage with its exact reference, and that reference's leave-one-out error."""
-        points = [job.points[position] for position in index]
-        stage = Stage(job, index, design, visit, start, penalties(design, points))
-        if not self.needs_reference(job.lead):
-            return stage
-        stage.exact = torch.zeros_like(start)
-        system = design.system(loo=job.lead.loo)
-        for fits in exact_fits(system, design, points):
-            assert fits.weights is not None and fits.ridge is not None
-            stage.exact[:, : fits.weights.shape[1], list(fits.index)] = fits.weights
-            stage.ridge[:, list(fits.index)] = fits.ridge
-            if fits.loo_sse is not None:
-                errors = stage.extra.setdefault("loo_mse", torch.full_like(stage.ridge, torch.nan))
-                errors[:, list(fits.index)] = fits.loo_sse / job.lead.n
-        # Without a penalty, whatever the new rows cannot see stays as it was.
-        for j, point in enumerate(points if visit else ()):
-            if not stage.ridge[:, j].any():
-                own = start[:, : point.params, j : j + 1]
-                (seen,) = fit_all(
-                    replace(system, y=design.train.times(own)[:, :, 0]),
-                    [point.params],
-                    stage.ridge[:, j : j + 1],
-                )
-                stage.exact[:, : point.params, j : j + 1] += own - seen.weights
-        return stage
-
-    def _learn_tasks(self, job: Job, index: list[int]) -> None:
+    def _learn_tasks(
+        self, job: Job, index: list[int], references: Sequence[_Reference | None]
+    ) -> None:
         points = [job.points[position] for position in index]
         lead, designs = points[-1], self.designs(job, points[-1])
         for design in designs:
@@ -206,8 +221,11 @@ class LinearSolver(Solver):
         visits = len(job.task_order)
         stride = -(-visits // max(_MOST_EVALUATIONS, lead.tasks))
         for visit, task in enumerate(job.task_order):
-            stage = self._stage(job, index, designs[task], visit, weights)
+            design = designs[task]
+            stage = Stage(job, index, design, visit, weights, penalties(design, points))
             stage.kept = kept[task]
+            if reference := references[task]:
+                stage.aim_at(reference)
             weights, settled = self.train(stage)
             converged &= settled
             if (visits - 1 - visit) % stride:

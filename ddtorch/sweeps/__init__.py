@@ -54,7 +54,7 @@ def sweep(experiment: Experiment | None = None, **axes: Any) -> pd.DataFrame:
         for chosen in itertools.product(*choices.values())
     ]
     results = Sweep(*expand(variants, swept)).run()
-    failed = results[results["status"] == "failed"]
-    if len(failed):
+    if "reason" in results:
+        failed = results[results["status"] == "failed"]
         warnings.warn(f"{len(failed)} rows failed: {failed['reason'].iloc[0]}", stacklevel=2)
     return results

@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import copy
 import logging
 import signal
 import time
 import warnings
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
 from typing import Any, Protocol
 
@@ -119,14 +121,9 @@ class Training(lightning.LightningModule):
                 log.setLevel(logging.ERROR)  # every Trainer prints banners
             with warnings.catch_warnings():
                 warnings.filterwarnings("ignore", module="lightning")
-                trainer = lightning.Trainer(
-                    accelerator=device,
-                    devices=[torch.cuda.current_device()] if device == "cuda" else 1,
-                    max_epochs=1,
-                    barebones=True,
-                    callbacks=[interrupt],
-                    plugins=[LightningEnvironment()],  # a cluster's variables are not for it
-                )
+                gpu = torch.cuda.current_device() if device == "cuda" else None
+                trainer = copy.deepcopy(_unused_trainer(gpu))
+                trainer.callbacks.append(interrupt)  # type: ignore[attr-defined]
                 trainer.fit(self, range(len(self._marks)))
         except SIGTERMException:
             raise SystemExit(128 + signal.SIGTERM) from None  # Lightning's own status is 0
@@ -139,6 +136,20 @@ class Training(lightning.LightningModule):
             for log, level in zip(loggers, levels, strict=True):
                 log.setLevel(level)
         self.to(device)  # the Trainer moves its module to the CPU when it ends
+
+
+@cache
+def _unused_trainer(gpu: int | None) -> lightning.Trainer:
+    """To be copied: a new Trainer searches every installed package for callbacks, which takes
+    longer than a small fit."""
+    return lightning.Trainer(
+        accelerator="cpu" if gpu is None else "cuda",
+        devices=1 if gpu is None else [gpu],
+        max_epochs=1,
+        barebones=True,
+        default_root_dir=".",
+        plugins=[LightningEnvironment()],  # a cluster's variables are not for it
+    )
 
 
 class _Interrupt(lightning.Callback):
