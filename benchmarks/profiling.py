@@ -11,36 +11,37 @@ import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 
 # A moment belongs to the innermost frame whose "file:function" one of these patterns matches.
+# The benchmark page explains each name.
 PLACES = {
-    "imports": (r"<frozen importlib", "loading torch, Lightning and the other libraries"),
-    "Hydra": (r"/hydra/(?!core/utils|main|_internal/(hydra|utils))|ddtorch/cli/", "composing"),
-    "figure": (r"results/(figures|maps|style|axes)", "drawing and saving `curve.png`"),
-    "files": (r"results/(events|report|summary|saved_model)|sweeps/publish|:(write_csv|save)$", ""),
-    "table": (r"results/(store|part)|ddtorch/job|arrays.py:risk_curve", "rows and the DataFrame"),
-    "checks": (r"arrays.py:as_matrix|:inverse_traces", "that the input is finite and well posed"),
-    "settings": (r"ddtorch/(sweeps|settings|experiment)", "checking and grouping the points"),
-    "sampling": (r"ddtorch/(data/|draws)", "drawing or reading the data, as the peer does too"),
-    "features": (r"ddtorch/(features/|models/(?!trees))", "building them, as the peer does too"),
-    "trees": (r"models/trees|solvers/grow", "scikit-learn's trees, which the peer grows too"),
-    "Gram": (r":add_outer", "the Gram matrix; torch has no symmetric product, and SciPy has"),
-    "Cholesky": (r":trusted_cholesky|linalg/anchor", "factorising and updating it"),
-    "QR": (r"primal.py:(_by_qr|independent_columns|__init__)", "the factor for all narrow fits"),
-    "eigh": (r"penalties.py:__init__|spectrum.py:(of|by_gram)|:_round_in", "eigenvectors"),
-    "SVD": (r":by_svd", "singular vectors, which `lstsq` never forms"),
-    "solving": (r"linalg/(primal|dual|penalties|path|loo)", "weights and leave-one-out errors"),
-    "scoring": (r"ddtorch/scoring|:(measure|predict|metrics)$", "train and test errors and norms"),
-    "rounds": (r"linalg/nodes|optim/cocoa|solvers/cocoa", "CoCoA's rounds and its stopping test"),
-    "steps": (r"training/(linear|networks|drivers)|optim/leap", "the gradient steps"),
-    "Trainer": (r"training/loop|/lightning/", "setting up and running Lightning's Trainer"),
-    "theory": (r"ddtorch/overlay", "the formulas drawn over the rows"),
-    "solver": (r"ddtorch/solvers", "setting up each fit, and testing whether it has converged"),
+    "imports": r"<frozen importlib",
+    "Hydra": r"/hydra/(?!core/utils|main|_internal/(hydra|utils))|ddtorch/cli/",
+    "figure": r"results/(figures|maps|style|panels)",
+    "files": r"results/(events|report|summary|saved_model)|/(publish|views).py|:(write_csv|save)$",
+    "table": r"results/(store|part)|ddtorch/job|ddtorch/arrays.py:risk_curve",
+    "checks": r"ddtorch/arrays|:inverse_traces",
+    "settings": r"ddtorch/(sweeps|settings|experiment)",
+    "data": r"ddtorch/(data/|draws)|benchmarks/inputs",
+    "features": r"ddtorch/(features/|models/(?!trees))",
+    "trees": r"models/trees|solvers/grow",
+    "Gram": r":add_outer",
+    "Cholesky": r":trusted_cholesky|linalg/(anchor|projection)",
+    "QR": r"primal.py:(_by_qr|independent_columns|__init__)",
+    "eigh": r"penalties.py:__init__|spectrum.py:by_gram|rounds.py:_eigen",
+    "SVD": r":by_svd",
+    "solving": r"linalg/(primal|dual|penalties|path|loo)",
+    "scoring": r"ddtorch/scoring|ddtorch/.*:(measure|metrics)$|system.py:predict",
+    "rounds": r"linalg/(nodes|rounds)|optim/cocoa|solvers/cocoa",
+    "steps": r"training/(linear|networks|drivers|plain)|optim/leap",
+    "Trainer": r"training/loop|/lightning/",
+    "theory": r"ddtorch/overlay",
+    "set-up": r"ddtorch/solvers",
 }
 
 
 @cache
 def _place(code):
     name = f"{code.co_filename}:{code.co_name}"
-    return next((place for place, (pattern, _) in PLACES.items() if re.search(pattern, name)), None)
+    return next((place for place, pattern in PLACES.items() if re.search(pattern, name)), None)
 
 
 @contextmanager

@@ -12,7 +12,8 @@ import numpy as np
 from ddtorch.errors import InputError
 from ddtorch.lazy import pd, torch
 from ddtorch.linalg.columns import Columns
-from ddtorch.linalg.nodes import ExactNodes, block_sizes, checked_damping
+from ddtorch.linalg.nodes import ExactNodes
+from ddtorch.linalg.partition import block_sizes, checked_damping
 from ddtorch.linalg.path import fit_all, fit_one
 from ddtorch.linalg.system import System, squares
 from ddtorch.settings import require

@@ -227,3 +227,15 @@ def test_an_unsafe_sigma_diverges():
         Experiment(data=PAIR, solver=CoCoA(aggregation=1, sigma=0.5), partitions=4), ridge=[0, 0.1]
     )
     assert (rows.status == "diverged").all()
+
+
+@pytest.mark.parametrize("rounds", [2, 12, 100])  # singly, by one round's matrix, by its spectrum
+@pytest.mark.parametrize("ridge", [0.0, 0.5])
+@pytest.mark.parametrize("sizes", [[20, 25], [30, 45, 140]])
+@pytest.mark.parametrize("repeats", [0, 10])
+def test_every_route_through_many_rounds_is_the_printed_one(rounds, ridge, sizes, repeats):
+    rng = np.random.default_rng(0)
+    A, y = rng.standard_normal((90, sum(sizes))), rng.standard_normal((90, 2))
+    A[:repeats], x0 = A[repeats : 2 * repeats], rng.standard_normal((sum(sizes), 2))
+    expected = printed_cocoa(A, y, sizes, rounds, ridge, x0)
+    assert_allclose(ddtorch.solve_cocoa(A, y, sizes, rounds, ridge, x0), expected, atol=1e-9)

@@ -159,7 +159,7 @@ def test_download_then_read_compressed_or_not(served, tmp_path):
     assert np.array_equal(idx.load(source, plain)[0], images)
 
 
-@pytest.mark.parametrize("served_instead", [None, b"<html>", gzip.compress(b"other")])
+@pytest.mark.parametrize("served_instead", [None, b"<html>", gzip.compress(b"other", mtime=0)])
 def test_a_failed_download_keeps_nothing_and_says_what_to_do(served, tmp_path, served_instead):
     source, remote = served
     first = remote / f"{idx.NAMES[0]}.gz"

@@ -1,4 +1,5 @@
 import numpy as np
+import pandas as pd
 import pytest
 import torch
 from numpy.testing import assert_allclose
@@ -85,6 +86,41 @@ def test_any_torch_optimiser_takes_its_own_steps(name, options, schedule):
             if scheduler:
                 scheduler.step()
         assert_allclose(row.train_mse, closure().item(), rtol=1e-7)
+
+
+@pytest.mark.parametrize("lr", [0.3, None])
+@pytest.mark.parametrize(
+    "experiment",
+    [
+        Experiment(model=RFF(), data=SMALL),
+        Experiment(model=RFF(), data=Gaussian(n=23, dim=5, n_test=20), trials=3),
+        Experiment(model=RFF(), data=Gaussian(n=23, dim=5, targets=4, n_test=20), tasks=2),
+    ],
+)
+def test_steps_in_place_equal_those_of_torch(experiment, lr):
+    """Any option, even one at its default, hands the steps to torch's optimiser."""
+    plain, by_torch = (
+        sweep(
+            experiment,
+            solver=SGD(lr=lr, batch_size=7, epochs=12, optimizer_options=options),
+            width=[3, 40, 900],
+            ridge=[0, 0.2],
+        )
+        for options in (None, {"dampening": 0})
+    )
+    scores = ["train_mse", "test_mse", "weight_norm"]
+    assert np.isfinite(plain[scores]).all(axis=None)
+    assert_allclose(plain[scores], by_torch[scores], rtol=1e-9)
+
+
+def test_the_logged_leaps_are_runs_of_that_length(tmp_path):
+    experiment = Experiment(model=RFF(), data=SMALL, width=50, trials=2)
+    sweep(experiment, solver=GD(epochs=100), out=tmp_path)
+    history = pd.read_csv(tmp_path / "history.csv").query("trial == 1")
+    assert history.time.tolist() == [1, 3, 7, 15, 31, 63, 100]
+    assert history.step.tolist() == list(range(1, 8))
+    alone = sweep(experiment, solver=GD(), solver__epochs=history.time).query("trial == 1")
+    assert_allclose(history.test_mse, alone.test_mse, rtol=1e-10)
 
 
 def test_sgd_interpolates_at_the_minimum_norm():

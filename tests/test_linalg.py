@@ -8,7 +8,7 @@ from reference import brute_force_loo, fit_predict, mse, svd_solve
 from sklearn.datasets import load_digits
 
 import ddtorch
-from ddtorch.linalg.columns import Columns
+from ddtorch.linalg.columns import Columns, outer
 from ddtorch.linalg.path import fit_all
 from ddtorch.linalg.samples import sample_path
 from ddtorch.linalg.spectrum import Spectrum
@@ -128,6 +128,50 @@ def test_leave_one_out_on_digits_with_rows_of_leverage_one():
     curve = ddtorch.risk_curve(A, y, A, y, loo=True).set_index("width")
     for width in (20, 50, 64):
         assert_allclose(curve.loo_mse[width], brute_force_loo(A[:, :width], y), rtol=1e-6)
+
+
+@pytest.mark.parametrize("kind", ["gaussian", "repeated_rows", "sparse"])
+@pytest.mark.parametrize("ridge", [0.0, 0.5])
+def test_leave_one_out_on_tall_problems(kind, ridge):
+    A, y, _, _ = make(kind, 90, 20)
+    for row in ddtorch.risk_curve(A, y, A, y, [1, 7, 8, 20], ridge, loo=True).itertuples():
+        assert_allclose(row.loo_mse, brute_force_loo(A[:, : row.width], y, ridge), rtol=1e-8)
+
+
+@given(
+    st.sampled_from(KINDS),
+    st.sampled_from([(30, 70), (110, 25), (40, 41)]),
+    st.integers(0, 1000),
+)
+def test_the_spectrum_by_any_route_is_the_svd(kind, shape, seed):
+    A, y, _, _ = make(kind, *shape, seed)
+    system = System(Columns.of(torch.tensor(A)[None]), torch.tensor(y)[None])
+    spectrum = Spectrum.of(system.columns, system.y)
+    assert spectrum.values.count_nonzero() == np.linalg.matrix_rank(A)
+    x = svd_solve(A, y)
+    for found in (
+        spectrum.fit(system, system.y.new_zeros(1, 1)).weights[0, :, 0].numpy(),
+        ddtorch.solve(A, y),
+    ):
+        assert np.linalg.norm(found - x) <= 1e-6 * np.linalg.norm(x)
+
+
+@pytest.mark.parametrize(("nudge", "svds"), [(0, 0), (1e-9, 1)])
+def test_repeated_rows_need_no_svd_but_nearly_repeated_ones_do(nudge, svds, monkeypatch):
+    """The Gram matrix cannot tell a singular value of 1e-9 from zero, and the answers differ."""
+    A, y, _, _ = make("gaussian", 40, 200)
+    A[1] = A[0] + nudge * A[1]
+    calls, original = [], Spectrum.by_svd
+    monkeypatch.setattr(Spectrum, "by_svd", lambda matrix: calls.append(1) or original(matrix))
+    x = svd_solve(A, y)
+    assert np.linalg.norm(ddtorch.solve(A, y) - x) <= 1e-5 * np.linalg.norm(x)
+    assert len(calls) == svds
+
+
+@pytest.mark.parametrize("shape", [(5, 9), (70, 5000), (450, 1100)])
+def test_the_gram_matrix_in_panels_is_the_product(shape):
+    block = torch.tensor(np.random.default_rng(0).standard_normal((2, *shape)))
+    assert_allclose(outer(block).tril(), (block @ block.mT).tril(), atol=1e-10)
 
 
 def test_worked_leave_one_out_values():

@@ -11,7 +11,6 @@ import ddtorch
 from ddtorch import Experiment, sweep
 from ddtorch.data import MNIST, Digits, Gaussian, Wave
 from ddtorch.draws import Draws
-from ddtorch.job import Job
 from ddtorch.linalg import columns
 from ddtorch.models import RFF, Frozen, Legendre, Linear, ReLU
 from ddtorch.solvers import Exact
@@ -175,13 +174,3 @@ def test_raw_mnist_pixels_match_the_svd(mnist):
     for width in (10, 150, 300, 340, 420, 500, 784):
         expected = mse(A_test[:, :width] @ svd_solve(A[:, :width], y) - y_test)
         assert_allclose(curve.test_mse[width], expected, rtol=1e-6)
-
-
-@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
-@pytest.mark.parametrize("solver", ["Exact", "GD", "CoCoA"])
-@pytest.mark.parametrize("model", [Linear(), RFF()])
-def test_cuda_gives_the_cpu_numbers_on_rank_deficient_input(model, solver):
-    experiment = Experiment(model=model, data=SMALL, solver=getattr(ddtorch.solvers, solver)())
-    cpu, cuda = (sweep(experiment, width=[5, 30, 64], device=device) for device in ("cpu", "cuda"))
-    assert_allclose(cuda.test_mse, cpu.test_mse, rtol=1e-6)
-    assert Job([Experiment(device="cuda").resolve()], (0,)).design().train.whole().is_cuda

@@ -103,6 +103,7 @@ def test_training_resumes_from_its_checkpoint_after_a_signal(cli, monkeypatch, n
     [
         "solver=sgd solver.epochs=30 solver.optimizer=Adam solver.schedule=StepLR "
         "solver.schedule_options.step_size=7",
+        "solver=sgd solver.epochs=30 solver.logs=30 width=20 ridge=0.1",
         "solver=cocoa partitions=8 ridge=1 solver.rounds=30 solver.dropout=0.3 "
         "solver.message_noise=0.01",
         "model=mlp model.network._target_=custom.deep_net model.network.dropout=0.3 width=5 "
@@ -173,9 +174,16 @@ def test_stored_results_and_models_still_open():
     )
 
 
-def test_a_stored_checkpoint_still_resumes(cli, monkeypatch):
-    line = (STORED / "checkpoint_command.txt").read_text()
-    shutil.copytree(STORED / "checkpoints", cli.out / "checkpoints")
+@pytest.mark.parametrize(
+    ("folder", "line"),
+    [
+        (commands.parent.name, line)
+        for commands in sorted(STORED.parent.glob("*/checkpoint_command.txt"))
+        for line in commands.read_text().splitlines()
+    ],
+)
+def test_a_stored_checkpoint_still_resumes(cli, monkeypatch, folder, line):
+    shutil.copytree(STORED.parent / folder / "checkpoints", cli.out / "checkpoints")
     starts, restore = [], Training.on_train_start
     monkeypatch.setattr(
         Training, "on_train_start", lambda self: restore(self) or starts.append(self.position)

@@ -12,7 +12,7 @@ from hydra.errors import MissingConfigException, OverrideParseException
 from ddtorch.cli.help import built_in
 from ddtorch.experiment import Experiment
 from ddtorch.settings import schema
-from ddtorch.sweeps.grid import is_log_sweep, log_spaced
+from ddtorch.sweeps.spacing import is_log_sweep, log_spaced
 
 GROUP_KEYS = ("model", "data", "solver", "experiment")
 _PATHS = ("out", "data.path", "data.test_path", "data.root")

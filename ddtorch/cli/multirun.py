@@ -14,7 +14,7 @@ from omegaconf import DictConfig
 from ddtorch.cli import jobs
 from ddtorch.cli.launch import executor
 from ddtorch.settings import require
-from ddtorch.sweeps.grid import MAX_POINTS
+from ddtorch.sweeps.spacing import MAX_POINTS
 
 
 def _plain(value: Any) -> Any:

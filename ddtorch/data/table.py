@@ -165,7 +165,7 @@ def _is_classification(table: Table, column: pd.Series, decimal: str) -> bool:
     return bool(count == 2)
 
 
-def _class_names(column: pd.Series, categories: list[str], decimal: str) -> list[Any]:
+def _class_names(column: pd.Series, categories: list[str]) -> list[Any]:
     """Each class as the file first spells it, or as a number."""
     first = column.groupby(cells.as_text(column)).first()
     names = [first[category] for category in categories]
@@ -203,9 +203,7 @@ def _load(table: Table, stamps: tuple[tuple[int, int, Path], ...]) -> _Content:
         names[0] in declared or _is_classification(table, frame[names[0]], decimal)
     )
     targets = [described(name, classifies) for name in names]
-    classes = (
-        _class_names(frame[names[0]], targets[0]["categories"], decimal) if classifies else None
-    )
+    classes = _class_names(frame[names[0]], targets[0]["categories"]) if classifies else None
 
     arrays = []
     for (_, _, path), (source, own_decimal) in zip(stamps, files, strict=True):

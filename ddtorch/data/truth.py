@@ -9,6 +9,7 @@ import numpy as np
 
 from ddtorch import theory
 from ddtorch.lazy import torch
+from ddtorch.linalg.columns import identity
 from ddtorch.linalg.system import EPS, apply, squares, tail_sums
 
 _HUGE_RIDGE = 1e30  # stands for λ* = ∞ when no signal is included
@@ -67,9 +68,9 @@ class Truth:
         With `prior_root` R, they are those of the features A R, fake columns first.
         """
         signal = self.whitened[:, :width]
-        root = torch.eye(width).to(signal) if self.root is None else self.root[:width, :width]
+        root = identity(width, signal) if self.root is None else self.root[:width, :width]
         if prior_root is not None:
-            mixed = torch.block_diag(torch.eye(fakes).to(root), root).T @ prior_root
+            mixed = torch.block_diag(identity(fakes, root), root).T @ prior_root
             signal, fakes = torch.nn.functional.pad(signal, (0, 0, fakes, 0)), 0
             values, vectors = torch.linalg.eigh(mixed @ mixed.T)
         else:

@@ -110,6 +110,11 @@ class Columns:
         return weights
 
 
+def identity(size: int, like: torch.Tensor, columns: int | None = None) -> torch.Tensor:
+    """Made where `like` lives, so that nothing is copied to the device."""
+    return torch.eye(size, columns or size, dtype=like.dtype, device=like.device)
+
+
 def prefixes(size: int, lengths: Sequence[int], like: torch.Tensor) -> torch.Tensor:
     """A (size, W, 1) mask whose column j keeps the first `lengths[j]` entries."""
     limits = torch.as_tensor(lengths, device=like.device)

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 
 from ddtorch.lazy import torch
 from ddtorch.linalg.anchor import Update, block_end
-from ddtorch.linalg.columns import Columns, add_product
+from ddtorch.linalg.columns import Columns, add_product, identity
 from ddtorch.linalg.loo import loo_sse, slack_outside
 from ddtorch.linalg.spectrum import Spectrum
 from ddtorch.linalg.system import (
@@ -42,7 +42,7 @@ class _Whitening:
         if not spectrum.values.all():
             later = whole[..., width - 1 :]
             leak = (later - spectrum.left @ (spectrum.left.mT @ later)).square().sum(1).cumsum(1)
-            counts = torch.arange(width, whole.shape[2] + 1).to(whole)
+            counts = torch.arange(width, whole.shape[2] + 1, dtype=whole.dtype, device=whole.device)
             valid &= leak <= (spectrum.cutoff * counts.clamp(min=system.rows) / width).square()
         self.reach = width - 1 + int(valid.all(0).cumprod(0).sum())
 
@@ -97,8 +97,8 @@ class _Path:
 
     def _diagonals(self, update: Update) -> torch.Tensor:
         """(T, samples, b + 1): the diagonal of G⁻¹ after 0, 1, … b columns of the block."""
-        identity = torch.eye(self.system.rows).to(self.y)[None]
-        inverse = solve_triangular(update.lower, identity, upper=False).mT
+        units = identity(self.system.rows, self.y)[None]
+        inverse = solve_triangular(update.lower, units, upper=False).mT
         start = self._to_samples(inverse).square().sum(2, keepdim=True)
         return torch.cat([start, -self._to_samples(update.downdates()).square()], 2).cumsum(2)
 

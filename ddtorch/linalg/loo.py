@@ -3,15 +3,9 @@
 from __future__ import annotations
 
 from ddtorch.lazy import torch
-from ddtorch.linalg.system import System, drop_mean, squares
+from ddtorch.linalg.system import System, drop_mean, lengths, squares
 
 SMALL_SLACK = 1e-6
-
-
-def lengths(rows: torch.Tensor) -> torch.Tensor:
-    """Squared lengths along the last axis, with no copy of `rows`."""
-    squared: torch.Tensor = torch.linalg.vector_norm(rows, dim=-1).square()
-    return squared
 
 
 def slack_outside(system: System, basis: torch.Tensor) -> torch.Tensor:

@@ -6,45 +6,13 @@ Block k minimises σ′‖A_k Δ‖²/2 − rᵀA_k Δ + λ‖x_k + Δ‖²/2 an
 from __future__ import annotations
 
 from collections.abc import Sequence
-from functools import cached_property
 from typing import Protocol
 
-from ddtorch.errors import InputError
 from ddtorch.lazy import torch
-from ddtorch.linalg.columns import Columns, outer, product
-from ddtorch.linalg.spectrum import Spectrum, repeated_steps
-
-
-def block_sizes(partitions: int | Sequence[int], params: int) -> tuple[int, ...]:
-    """Checked block sizes. Equal blocks give the remainder to the first ones."""
-    if isinstance(partitions, int):
-        if not 1 <= partitions <= params:
-            raise InputError(
-                f"partitions={partitions} must be between 1 and the {params} parameters."
-            )
-        size, spare = divmod(params, partitions)
-        return tuple(size + (node < spare) for node in range(partitions))
-    sizes = list(partitions)
-    if not sizes or min(sizes) < 1:
-        raise InputError(f"partitions={sizes} has an empty block: every size must be at least 1.")
-    if sum(sizes) != params:
-        raise InputError(
-            f"partitions={sizes} sums to {sum(sizes)}, but the model has {params} parameters "
-            "(width + fake_features)."
-        )
-    return tuple(sizes)
-
-
-def checked_damping(
-    nodes: int, aggregation: float | None, sigma: float | None
-) -> tuple[float, float]:
-    """φ and σ′. The defaults, 1/K and φK, average the nodes' updates and never diverge."""
-    phi = 1 / nodes if aggregation is None else aggregation
-    if not 0 < phi <= 1:
-        raise InputError(f"aggregation={aggregation} must lie in (0, 1].")
-    if sigma is not None and not 0 < sigma < float("inf"):
-        raise InputError(f"sigma={sigma} must be above 0.")
-    return phi, phi * nodes if sigma is None else sigma
+from ddtorch.linalg.columns import Columns, product
+from ddtorch.linalg.projection import Projection
+from ddtorch.linalg.rounds import Repetition
+from ddtorch.linalg.spectrum import Spectrum
 
 
 class Nodes(Protocol):
@@ -72,15 +40,30 @@ class ExactNodes:
         aggregation: float,
         sigma: float,
     ) -> None:
-        self.spectra = [Spectrum.of(Columns.of(block), block) for block in blocks]
-        self.ranks = [spectrum.values.shape[1] for spectrum in self.spectra]
         self.ridge, self.aggregation = ridge[:, None, None], aggregation
-        self.penalised, self.asked = bool(ridge.any()), 0
+        self.penalised = bool(ridge.any())
+        self.spectra = [
+            (not self.penalised and Projection.of(block)) or Spectrum.of(Columns.of(block), block)
+            for block in blocks
+        ]
+        self.ranks = [spectrum.values.shape[1] for spectrum in self.spectra]
         values = torch.cat([spectrum.values for spectrum in self.spectra], 1)[..., None]
         # The rows are (U S)ᵀ.
         self.images = torch.cat([s.left.mT for s in self.spectra], 1).mul_(values)
         self.gain = torch.where(values > 0, aggregation / (sigma * values**2 + self.ridge), 0)
         self.load(start)
+        # A round is a gradient step preconditioned by the gains. At λ = 0 the residual alone
+        # carries the state, and is the smaller one if there are more coordinates than rows.
+        trials, rank, rows = self.images.shape
+        self.by_residual = not self.penalised and rows < rank
+        images, root = self.images, self.gain.sqrt()
+        self.rounds = (
+            Repetition(lambda: (images * root).mT, 0.0, (trials, rows, rank))
+            if self.by_residual
+            else Repetition(
+                lambda: images * root, (self.ridge * self.gain)[..., 0], (trials, rank, rows)
+            )
+        )
 
     def load(self, weights: Sequence[torch.Tensor]) -> None:
         pairs = list(zip(self.spectra, weights, strict=True))
@@ -102,43 +85,20 @@ class ExactNodes:
         if rounds == 1:
             step *= self.gain
         else:
-            rates, vectors = self._round_in_coordinates
-            step = vectors @ (repeated_steps(rates, rounds) * (vectors.mT @ step))
+            root = self.gain.sqrt()
+            step = root * self.rounds.summed(root * step, rounds)
         if active is not None:
             ranks = torch.tensor(self.ranks, device=active.device)
             step *= active.repeat_interleave(ranks, 1)[..., None]
         self.coordinates += step
         return product(self.images.mT, step)
 
-    @cached_property
-    def _round_in_coordinates(self) -> tuple[torch.Tensor, torch.Tensor]:
-        """A round is a gradient step preconditioned by the gains; these are its eigenpairs."""
-        root = self.gain.sqrt()
-        hessian = outer(self.images * root)
-        hessian.diagonal(dim1=1, dim2=2).add_((self.ridge * self.gain)[..., 0])
-        rates, vectors = torch.linalg.eigh(hessian)
-        return rates[..., None], vectors * root
-
-    @cached_property
-    def _round_in_residuals(self) -> tuple[torch.Tensor, torch.Tensor]:
-        rates, vectors = torch.linalg.eigh(outer((self.images * self.gain.sqrt()).mT))
-        return rates[..., None], vectors
-
     def run(self, residual: torch.Tensor, rounds: int) -> torch.Tensor:
-        """The summed messages of `rounds` rounds, when every block is here and always active.
-
-        Rounds are linear, so many of them have a closed form in the eigenvectors of one. It is
-        used once the rounds asked for have cost as much as finding those would. At λ = 0 the
-        residual alone carries the state, which is smaller if there are more columns than rows.
-        """
-        rank, rows = self.images.shape[1:]
-        by_residual = not self.penalised and rows < rank
-        self.asked += rounds
-        if rounds > 2 and self.asked * rank * rows > (rows if by_residual else rank) ** 3 // 4:
-            if not by_residual:
-                return self.update(residual, rounds=rounds)
-            rates, vectors = self._round_in_residuals
-            return self.update(vectors @ (repeated_steps(rates, rounds) * (vectors.mT @ residual)))
+        """The summed messages of `rounds` rounds, when every block is here and always active."""
+        if self.rounds.pays(rounds, residual.shape[2]) and rounds > 1:
+            if self.by_residual:
+                return self.update(self.rounds.summed(residual, rounds))
+            return self.update(residual, rounds=rounds)
         current = residual.clone()
         for _ in range(rounds):
             current -= self.update(current)

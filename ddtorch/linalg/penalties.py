@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
 
 from ddtorch.lazy import torch
-from ddtorch.linalg.columns import outer
+from ddtorch.linalg.columns import identity, outer
 from ddtorch.linalg.spectrum import Spectrum
 from ddtorch.linalg.system import (
     GRAM_LIMIT,
@@ -35,8 +35,8 @@ class _Shifted:
         self.gram, self.probe = gram, None
         self.eigen = torch.linalg.eigh(gram) if many else None
         if probe:
-            identity = torch.eye(gram.shape[1], dtype=gram.dtype, device=gram.device)[None]
-            self.probe = probe(self.eigen[1]).square() if self.eigen else probe(identity)
+            units = identity(gram.shape[1], gram)[None]
+            self.probe = probe(self.eigen[1]).square() if self.eigen else probe(units)
 
     def solve(
         self, right: torch.Tensor, ridges: torch.Tensor

@@ -14,8 +14,8 @@ from dataclasses import replace
 from typing import Any
 
 from ddtorch.lazy import torch
-from ddtorch.linalg.columns import Columns, outer, prefixes
-from ddtorch.linalg.loo import SMALL_SLACK, lengths, loo_sse, slack_outside
+from ddtorch.linalg.columns import Columns, identity, outer, prefixes
+from ddtorch.linalg.loo import SMALL_SLACK, loo_sse, slack_outside
 from ddtorch.linalg.system import (
     EPS,
     GRAM_LIMIT,
@@ -24,6 +24,7 @@ from ddtorch.linalg.system import (
     System,
     apply,
     inverse_traces,
+    lengths,
     solve_triangular,
     squares,
     tail_sums,
@@ -85,7 +86,7 @@ class _Factor:
         if dependent:
             earlier = order[:rank, None] < order[rank:]
             combination = solve_triangular(self.upper, self.coupling * earlier, upper=True)
-            own = torch.eye(len(dependent)).to(matrix).expand(trials, -1, -1)
+            own = identity(len(dependent), matrix).expand(trials, -1, -1)
             self.null = torch.linalg.qr(torch.cat([-combination, own], 1)).Q
         self.traces = inverse_traces(self.upper.mT)
 
@@ -112,7 +113,7 @@ class _Factor:
         trials, _, count = ordered.shape
         joined = torch.cat([ordered, self.system.y], 2)
         if self.ridge:
-            penalty = math.sqrt(self.ridge) * torch.eye(count, joined.shape[2]).to(joined)
+            penalty = math.sqrt(self.ridge) * identity(count, joined, joined.shape[2])
             joined = torch.cat([joined, penalty.expand(trials, -1, -1)], 1)
         q, r = torch.linalg.qr(joined, mode="reduced" if self.system.loo else "r")
         energy = torch.linalg.vector_norm(r[..., :count], dim=1).square()

@@ -8,7 +8,7 @@ from collections.abc import Iterator, Sequence
 
 from ddtorch.lazy import torch
 from ddtorch.linalg.anchor import Update, block_end
-from ddtorch.linalg.columns import Columns, add_outer, prefixes
+from ddtorch.linalg.columns import Columns, add_outer, identity, prefixes
 from ddtorch.linalg.path import fit_one
 from ddtorch.linalg.system import (
     QR_LIMIT,
@@ -29,7 +29,7 @@ def _few_rows(
     stacked = system.columns.whole()[:, : counts[-1]].mT
     trials, width, rows = stacked.shape
     if ridge:
-        penalty = math.sqrt(ridge) * torch.eye(rows).to(stacked)
+        penalty = math.sqrt(ridge) * identity(rows, stacked)
         stacked = torch.cat([stacked, penalty.expand(trials, -1, -1)], 1)
     q, r = torch.linalg.qr(stacked)
     condition = inverse_traces(r.mT) * stacked.square().sum(1).cumsum(1)

@@ -119,7 +119,7 @@ class Spectrum:
         return Fits(range(fits), [weights.shape[1]] * fits, train, weights, loo)
 
 
-def repeated_steps(rate: torch.Tensor, steps: float) -> torch.Tensor:
+def repeated_steps(rate: torch.Tensor, steps: float | torch.Tensor) -> torch.Tensor:
     """Σ_{i<steps} (1 − rate)^i = (1 − (1 − rate)^steps) / rate, accurate for tiny rates."""
     done = torch.where(rate < 1, -torch.expm1(steps * torch.log1p(-rate)), 1 - (1 - rate) ** steps)
     return torch.where(rate > 0, done / rate, steps)

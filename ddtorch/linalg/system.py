@@ -99,6 +99,12 @@ def squares(values: torch.Tensor) -> torch.Tensor:
     return values.square().sum(1).sum(-1)
 
 
+def lengths(rows: torch.Tensor) -> torch.Tensor:
+    """Squared lengths along the last axis, with no copy of `rows`."""
+    squared: torch.Tensor = torch.linalg.vector_norm(rows, dim=-1).square()
+    return squared
+
+
 def tail_sums(values: torch.Tensor, dim: int) -> torch.Tensor:
     """Entry j is the sum of entries j and later; a zero is appended for the empty tail."""
     padded = torch.cat([values, values.sum(dim, keepdim=True) * 0], dim)

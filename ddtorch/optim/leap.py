@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
@@ -38,8 +38,10 @@ class LeapingGD(torch.optim.Optimizer):
         self.lr = step = stable if lr is None else torch.full_like(stable, lr)
         self.rates, self.unseen_rate = step * curvature, step * 2 * penalty / n
         self.pull = step * 2 / n * values * (spectrum.left.mT @ y)[:, :, None]
-        self.coordinates = spectrum.to_coordinates(weights.detach())
-        self.unseen = weights.detach() - spectrum.to_weights(self.coordinates)
+        self.coordinates, self.unseen = torch.zeros_like(self.pull), weights.detach().clone()
+        if weights.any():
+            self.coordinates = spectrum.to_coordinates(self.unseen)
+            self.unseen -= spectrum.to_weights(self.coordinates)
 
     @property
     def steps_to_converge(self) -> float:
@@ -48,15 +50,21 @@ class LeapingGD(torch.optim.Optimizer):
         speeds = torch.minimum(rates, (2 - rates).abs())
         return 37 / float(speeds[speeds > 0].min().clamp(max=1)) if speeds.any() else 1
 
+    def _moved(self, counts: Sequence[int]) -> tuple[Tensor, Tensor]:
+        steps = self.rates.new_tensor([float(count) for count in counts])[:, None]
+        slope = self.pull - self.rates * self.coordinates
+        left = 1 - self.unseen_rate * repeated_steps(self.unseen_rate, steps)
+        return self.coordinates + repeated_steps(self.rates, steps) * slope, self.unseen * left
+
+    def after(self, counts: Sequence[int]) -> Tensor:
+        """The (T, p, len(counts), k) weights that so many more steps would reach."""
+        coordinates, unseen = self._moved(counts)
+        return unseen + self.spectrum.to_weights(coordinates)
+
     @torch.no_grad()
     def step(self, closure: Callable[[], Any] | None = None, count: int = 1) -> None:  # type: ignore[override]
         if closure:
             closure()
-        steps = float(count)
-        self.coordinates += repeated_steps(self.rates, steps) * (
-            self.pull - self.rates * self.coordinates
-        )
-        self.unseen *= 1 - self.unseen_rate * repeated_steps(self.unseen_rate, steps)
-        self.param_groups[0]["params"][0].copy_(
-            self.unseen + self.spectrum.to_weights(self.coordinates)
-        )
+        self.coordinates, self.unseen = self._moved([count])
+        weights = self.unseen + self.spectrum.to_weights(self.coordinates)
+        self.param_groups[0]["params"][0].copy_(weights)

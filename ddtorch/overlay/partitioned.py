@@ -9,7 +9,7 @@ import numpy as np
 
 from ddtorch import theory
 from ddtorch.data.truth import Truth
-from ddtorch.linalg.nodes import checked_damping
+from ddtorch.linalg.partition import checked_damping
 from ddtorch.overlay.rows import Overlay
 from ddtorch.solvers import CoCoA
 

@@ -17,7 +17,7 @@ from tensorboard.plugins.hparams import summary_v2 as hparams
 from tensorboard.summary.writer.record_writer import RecordWriter
 
 from ddtorch.results.columns import SCORES, is_setting
-from ddtorch.results.summary import Curves, shown
+from ddtorch.results.summary import Curves, across_visits, shown, spread
 
 MOST_TRAINING_CURVES = 12
 MOST_RUNS = 64
@@ -72,10 +72,6 @@ class LiveCurves:
             run.close()
 
 
-def _spread(count: int, most: int) -> np.ndarray:
-    return np.unique(np.linspace(0, count - 1, min(count, most)).round().astype(int))
-
-
 def _write_curve(run: Run, curves: Curves, rows: pd.DataFrame, settings: dict[str, Any]) -> None:
     x = rows[curves.x]
     whole = curves.is_numeric and bool((x % 1 == 0).all() and x.abs().max() < 2**62)
@@ -96,7 +92,7 @@ def _write_curve(run: Run, curves: Curves, rows: pd.DataFrame, settings: dict[st
         series[f"{heading}/{curves.x}"] = x
     test = rows.get("test_mse_median", pd.Series([np.nan])).to_numpy()
     table = np.array(list(series.values()), dtype=float).reshape(len(series), len(rows))
-    for row in sorted({*_spread(len(rows), MOST_STEPS - 1), int(np.nan_to_num(test).argmax())}):
+    for row in sorted({*spread(len(rows), MOST_STEPS - 1), int(np.nan_to_num(test).argmax())}):
         run.scalars(int(steps[row]), dict(zip(series, table[:, row].tolist(), strict=True)))
     run.write(summary=hparams.hparams_pb(settings, trial_id=run.path.parent.name))
     if np.isfinite(test).any():
@@ -126,11 +122,10 @@ def write_all(folder: Path, curves: Curves, history: pd.DataFrame) -> None:
     trained = (
         [] if history.empty else summary["point"][summary["point"].isin(history["point"])].tolist()
     )
-    for position in _spread(len(trained), MOST_TRAINING_CURVES):
+    for position in spread(len(trained), MOST_TRAINING_CURVES):
         own = history[history["point"] == trained[position]]
         own = own[own["trial"] == own["trial"].min()]
-        ends = own.groupby("visit")["step"].max()
-        steps = own["step"] + (ends.cumsum() - ends)[own["visit"]].to_numpy()
+        steps = across_visits(own, "step")
         values = own.drop(columns=["point", "trial", "visit", "step"]).add_prefix("training/")
         run = Run(folder / "training", labels[trained[position]])
         for step, row in zip(steps, values.to_dict("records"), strict=True):

@@ -12,7 +12,7 @@ from matplotlib.colors import LogNorm, Normalize
 from matplotlib.figure import Figure
 
 from ddtorch.results import style
-from ddtorch.results.summary import Curves, shown
+from ddtorch.results.summary import Curves, across_visits, shown, spread
 
 _MOST_PANELS = 4
 _LARGEST_DRAWN = 1e50  # a diverging loss would overflow the axis
@@ -35,9 +35,7 @@ def _heat(axes: Axes, grid: pd.DataFrame, label: str, title: str = "") -> None:
         values, origin="lower", aspect="auto", norm=norm, cmap="magma", interpolation="nearest"
     )
     for axis, ticks in ((axes.xaxis, grid.columns), (axes.yaxis, grid.index)):
-        at = np.unique(
-            np.linspace(0, len(ticks) - 1, 5 if axis is axes.xaxis else 7).round().astype(int)
-        )
+        at = spread(len(ticks), 5 if axis is axes.xaxis else 7)
         axis.set_ticks(
             at,
             [
@@ -113,7 +111,7 @@ def task_map(curves: Curves, tasks: pd.DataFrame) -> Figure | None:
         if (tasks["point"] == point).any()
     ]
     grids = []
-    for position in np.unique(np.linspace(0, len(named) - 1, _MOST_PANELS).round().astype(int)):
+    for position in spread(len(named), _MOST_PANELS):
         title, point = named[position]
         own = tasks[tasks["point"] == point].assign(
             **{"tasks learnt": lambda rows: rows["visit"] + 1}
@@ -132,8 +130,7 @@ def task_map(curves: Curves, tasks: pd.DataFrame) -> Figure | None:
 def training_figure(history: pd.DataFrame) -> Figure:
     """One point's losses, and its distance from the exact solution or the start, over time."""
     medians = history.groupby(["visit", "time"]).median(numeric_only=True).reset_index()
-    ends = medians.groupby("visit")["time"].max()
-    time = medians["time"] + (ends.cumsum() - ends)[medians["visit"]].to_numpy()
+    time = across_visits(medians, "time")
     candidates = (
         ("train_mse", "test_mse"),
         ("train_error", "test_error"),

@@ -154,14 +154,17 @@ class Store:
 def write_csv(table: pd.DataFrame, path: Path) -> None:
     """Floats keep every digit. Text that a spreadsheet would run as a formula gets a quote."""
     import pyarrow as pa
+    import pyarrow.compute
     import pyarrow.csv
 
     columns = {}
     for name, values in table.items():
-        if values.dtype.kind not in "iufb":
-            text = values.astype("str")
-            values = text.mask(text.str.match(r"[=+\-@\t\r]"), "'" + text).mask(text == "")
-        columns[name] = pa.array(values, from_pandas=True)
+        if values.dtype.kind in "iufb":
+            columns[name] = pa.array(values.to_numpy(), from_pandas=True)
+            continue
+        text = pa.array(values.astype("str"), pa.large_string(), from_pandas=True)
+        text = pyarrow.compute.replace_substring_regex(text, r"^[=+\-@\t\r]", r"'\0")
+        columns[name] = pyarrow.compute.if_else(pyarrow.compute.equal(text, ""), None, text)
     with atomic(path) as scratch, scratch.open("wb") as file:
         file.write((",".join(columns) + "\n").encode())
         pyarrow.csv.write_csv(

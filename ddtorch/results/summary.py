@@ -44,14 +44,25 @@ def summarise(results: pd.DataFrame) -> pd.DataFrame:
         counts = (~np.isnan(values)).sum(1)
         with np.errstate(all="ignore"):
             mean = columns[f"{name}_mean"] = np.nansum(values, 1) / counts
-            spread = np.nansum((values - mean[:, None]) ** 2, 1) / (counts * (counts - 1))
-            columns[f"{name}_sem"] = np.where(np.isinf(mean), np.inf, np.sqrt(spread))
+            variance = np.nansum((values - mean[:, None]) ** 2, 1) / (counts * (counts - 1))
+            columns[f"{name}_sem"] = np.where(np.isinf(mean), np.inf, np.sqrt(variance))
             levels = {"median": 0.5, "q25": 0.25, "q75": 0.75} | (
                 {"q95": 0.95} if name == "test_mse" else {}
             )
             for label, level in levels.items():
                 columns[f"{name}_{label}"] = _quantile(values, counts, level)
     return pd.concat([summary, pd.DataFrame(columns)], axis=1)
+
+
+def spread(count: int, most: int) -> np.ndarray:
+    """Up to `most` evenly spread positions in range(count), with both ends."""
+    return np.unique(np.linspace(0, count - 1, min(count, most)).round().astype(int))
+
+
+def across_visits(history: pd.DataFrame, column: str) -> pd.Series:
+    """A count that starts again at each task, run on through the whole sequence."""
+    ends = history.groupby("visit")[column].max()
+    return history[column] + (ends.cumsum() - ends)[history["visit"]].to_numpy()
 
 
 def shown(value: Any) -> str:

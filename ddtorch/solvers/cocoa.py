@@ -13,7 +13,8 @@ from ddtorch.data.base import for_task
 from ddtorch.features.design import Design
 from ddtorch.job import Job
 from ddtorch.lazy import torch
-from ddtorch.linalg.nodes import ExactNodes, InexactNodes, Nodes, block_sizes, checked_damping
+from ddtorch.linalg.nodes import ExactNodes, InexactNodes, Nodes
+from ddtorch.linalg.partition import block_sizes, checked_damping
 from ddtorch.linalg.system import squares
 from ddtorch.models import LinearModel
 from ddtorch.ranks import Shard, own_nodes
@@ -206,6 +207,7 @@ class CoCoA(LinearSolver):
             return stage.measure(weights) | {"bytes_exchanged": sent}
 
         merges = self.is_faultless and point.ridge == 0
+        tests = checks(self.rounds, 2.0) if self.tolerance else [self.rounds]
         options = {"checkpoint": None} if self.processes > 1 else {}
         module = LinearModule(
             stage.start,
@@ -215,7 +217,7 @@ class CoCoA(LinearSolver):
             Leaps(
                 lambda module: self._optimizer(stage, list(module.blocks)), None if merges else 1000
             ),
-            stage.schedule(checks(self.rounds, 2.0), marks(self.rounds, self.logs), **options),
+            stage.schedule(tests, marks(self.rounds, self.logs), **options),
             train.gather if isinstance(train, Shard) else None,
         )
         stage.extra["blocks"] = str(list(self.sizes(point))).replace(" ", "")

@@ -9,13 +9,10 @@ from typing import TYPE_CHECKING, Any, ClassVar
 from ddtorch.errors import InputError
 from ddtorch.job import Job
 from ddtorch.lazy import torch
-from ddtorch.linalg.columns import outer, prefixes
-from ddtorch.linalg.spectrum import Spectrum
-from ddtorch.linalg.system import System, squares
 from ddtorch.models import MLP, Model
 from ddtorch.settings import Options, imported, require, setting
-from ddtorch.solvers import networks
-from ddtorch.solvers.base import Sharing, checks, marks
+from ddtorch.solvers import leaping, networks, stepping
+from ddtorch.solvers.base import Sharing
 from ddtorch.solvers.linear import LinearSolver, Stage
 
 if TYPE_CHECKING:
@@ -23,20 +20,9 @@ if TYPE_CHECKING:
     from ddtorch.training.drivers import Epochs
 
 # These treat every number on its own, so fits that share a parameter tensor do not interact.
-_ELEMENTWISE = frozenset(
-    [
-        "SGD",
-        "Adam",
-        "AdamW",
-        "Adamax",
-        "NAdam",
-        "RAdam",
-        "RMSprop",
-        "Adagrad",
-        "Adadelta",
-        "ASGD",
-        "Rprop",
-    ]
+_ELEMENTWISE = (
+    *("SGD", "ASGD", "RMSprop", "Rprop", "Adagrad", "Adadelta"),
+    *("Adam", "AdamW", "Adamax", "NAdam", "RAdam"),
 )
 
 
@@ -169,64 +155,8 @@ class Descent(LinearSolver):
         else:
             super().fit(job)
 
-    def _stable_steps(self, stage: Stage, matrix: torch.Tensor, batch: int) -> torch.Tensor:
-        """(T, W): one over the expected curvature of a minibatch's loss."""
-        rows, steps = matrix.shape[1], []
-        for point, ridge in zip(stage.points, stage.ridge.T, strict=True):
-            own = matrix[..., : point.params]
-            whole = (
-                torch.linalg.eigvalsh(outer(own if rows <= point.params else own.mT))[:, -1] / rows
-            )
-            single, mix = own.square().sum(2).amax(1), (rows - batch) / (batch * max(rows - 1, 1))
-            curvature = (1 - mix) * whole + mix * single + ridge / rows
-            steps.append(0.5 / (curvature * point.scale**2).clamp(min=1e-300))
-        return torch.stack(steps, 1)
-
     def train(self, stage: Stage) -> tuple[torch.Tensor, torch.Tensor | bool]:
-        from ddtorch.training.linear import SteppedLinearModule
-
-        assert stage.exact is not None
-        points, y, matrix = stage.points, stage.design.y, stage.columns.whole()
-        rows, epochs = y.shape[1], self.epochs or self.linear_epochs
-        batch = min(rows, self.batch(points[0], rows))
-        scales = (
-            prefixes(matrix.shape[2], [p.params for p in points], y)
-            * y.new_tensor([p.scale for p in points])[:, None]
-        )
-        leftover = squares(y[:, :, None] - stage.design.train.times(stage.exact))
-        noisy = (leftover > 1e-16 * squares(y[:, :, None])) & (batch < rows)
-        automatic = self.lr is None and self.optimizer == "SGD"
-        # Rows of ntk are (sample, output) pairs, and the loss is a mean over samples.
-        per_sample = rows / points[0].n if rows > points[0].n else 1.0
-        steps = (
-            self._stable_steps(stage, matrix, batch)
-            if automatic
-            else torch.full_like(leftover, per_sample)
-        )
-        # Minibatch gradients stay noisy at a solution that leaves a residual.
-        decays = noisy & automatic & (self.schedule is None)
-
-        steady = None if decays.any() else steps[:, None, :, None]
-
-        def gains(epoch: int) -> torch.Tensor:
-            if steady is not None:
-                return steady
-            return torch.where(decays, steps * (1 - epoch / epochs) ** 3, steps)[:, None, :, None]
-
-        tolerance = self.tolerance or torch.where(noisy, 1e-3, 1e-6)
-        module = SteppedLinearModule(
-            matrix,
-            y,
-            stage.start,
-            scales,
-            stage.ridge,
-            gains,
-            lambda weights: stage.distance(weights) <= tolerance,
-            stage.measure,
-            self.driver(stage.job, rows, 1.0 if automatic else self.lr, self.momentum, stage.visit),
-            stage.schedule(checks(epochs, 1.25), marks(epochs, self.logs)),
-        )
-        return stage.run(module), module.done
+        return (leaping if self.leaps(stage.points[0]) else stepping).train(stage, self)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -243,7 +173,7 @@ class SGD(Descent):
 
 @dataclass(frozen=True, kw_only=True)
 class GD(Descent):
-    """Full-batch steps. On linear models it leaps: 1, 2, 4, … exact steps at a time."""
+    """Full-batch steps. On linear models it leaps: any number of exact steps at a time."""
 
     linear_epochs: ClassVar[int] = 10_000
 
@@ -259,40 +189,3 @@ class GD(Descent):
             "schedule or other optimiser. Set solver.leap=false.",
         )
         super().check(point)
-
-    def train(self, stage: Stage) -> tuple[torch.Tensor, torch.Tensor | bool]:
-        (point, *_) = stage.points
-        if not self.leaps(point):
-            return super().train(stage)
-        from ddtorch.optim import LeapingGD
-        from ddtorch.training.drivers import Leaps
-        from ddtorch.training.linear import LinearModule
-
-        y, lr = stage.design.y, self.lr and self.lr * point.scale**2
-        spectrum = stage.kept["spectrum"] = stage.kept.get("spectrum") or Spectrum.of(
-            stage.columns, y
-        )
-        n = point.source.samples(stage.design.problem.draws.task)
-
-        def make(weights: torch.Tensor) -> LeapingGD:
-            return LeapingGD(weights, spectrum, y, stage.ridge[:, 0], n, lr)
-
-        fresh = make(stage.start)
-        total = self.epochs or 2 ** int(fresh.steps_to_converge + 1).bit_length() - 1
-        if self.epochs and point.tasks == 1:
-            # Stopping after t steps damps the same directions as this much more ridge.
-            matched = stage.ridge + n / (2 * fresh.lr.view(-1, 1) * total)
-            weights = spectrum.fit(System(stage.columns, y), matched).weights
-            assert weights is not None
-            stage.extra["matched_ridge"] = matched * point.scale**2
-            stage.extra["matched_ridge_mse"] = stage.measure(weights)["test_mse"]
-        leaps = [*(2**j - 1 for j in range(1, total.bit_length())), total]
-        module = LinearModule(
-            stage.start,
-            [slice(None)],
-            lambda weights: stage.distance(weights) <= (self.tolerance or 1e-6),
-            stage.measure,
-            Leaps(lambda module: make(module.blocks[0])),
-            stage.schedule([total], leaps if self.logs else (), counts_logs=True, checkpoint=None),
-        )
-        return stage.run(module), module.done

@@ -115,6 +115,7 @@ class Stage:
                 own = self.start[:, : point.params, j : j + 1]
                 system = replace(self.design.system(), y=self.design.train.times(own)[:, :, 0])
                 (seen,) = fit_all(system, [point.params], self.ridge[:, j : j + 1])
+                assert seen.weights is not None
                 self.exact[:, : point.params, j : j + 1] += own - seen.weights
 
     def distance(self, weights: torch.Tensor) -> torch.Tensor:
@@ -122,7 +123,9 @@ class Stage:
         return (squares(weights - self.exact) / squares(self.exact).clamp(min=1e-300)).sqrt()
 
     def measure(self, weights: torch.Tensor, position: int = 0) -> Scores:
-        scores = score_weights(self.design, self.points, weights)
+        """Score one fit for each point, or any number of them if there is one point."""
+        points = self.points * (weights.shape[2] // len(self.index))
+        scores = score_weights(self.design, points, weights)
         if self.exact is not None:
             scores["min_norm_distance"] = self.distance(weights)
         return {name: value for name, value in scores.items() if name not in _PARTS}

@@ -5,12 +5,8 @@ from __future__ import annotations
 import difflib
 import itertools
 import math
-from bisect import bisect_left
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import replace
 from typing import Any
-
-import numpy as np
 
 from ddtorch.data import Data
 from ddtorch.errors import InputError
@@ -19,73 +15,10 @@ from ddtorch.models import Linear, Model
 from ddtorch.settings import Settings, imported, require, schema
 from ddtorch.solvers import Solver
 from ddtorch.sweeps.processes import launched_ranks
+from ddtorch.sweeps.spacing import MAX_POINTS, auto_widths, is_log_sweep, log_spaced
 
 GROUPS: dict[str, type[Settings]] = {"model": Model, "data": Data, "solver": Solver, "plot": Plot}
-MAX_POINTS = 1_000_000
 MAX_ROWS = 20_000_000
-_AROUND_THRESHOLD = (
-    0.01,
-    0.02,
-    0.05,
-    0.1,
-    0.2,
-    0.3,
-    0.5,
-    0.7,
-    0.85,
-    0.95,
-    1,
-    1.05,
-    1.2,
-    1.5,
-    2,
-    3,
-    5,
-    10,
-)
-_AUTO_ENTRIES = 10**8  # width=auto keeps samples × parameters under this
-
-
-def log_spaced(key: str, text: str, *, whole: bool) -> list[Any]:
-    """The values of `log:first:last:count`; rounded, without repeats, for a whole-number key."""
-    try:
-        first, last, count = map(float, text.split(":")[1:])
-    except ValueError:
-        first = last = count = 0
-    require(
-        min(first, last) > 0
-        and max(first, last) < math.inf
-        and 1 <= count <= MAX_POINTS
-        and count % 1 == 0,
-        f"{key}={text} must read log:FIRST:LAST:COUNT, "
-        f"with ends above 0 and a whole count up to {MAX_POINTS:,}.",
-    )
-    values = np.geomspace(first, last, int(count)).tolist()
-    return list(
-        dict.fromkeys(round(value) if whole else float(f"{value:.12g}") for value in values)
-    )
-
-
-def is_log_sweep(value: Any) -> bool:
-    return isinstance(value, str) and value.startswith("log:")
-
-
-def _auto_widths(point: Point) -> list[int]:
-    """About eighteen widths from far below the threshold to far past it, densest at it."""
-    model, widest = point.model, point.model.widest(point.data)
-
-    def reaching(params: float) -> int:
-        widths = range(1, (widest or int(params) + 1) + 1)
-        return widths[
-            min(
-                len(widths) - 1,
-                bisect_left(widths, params, key=lambda w: replace(point, width=w).params),
-            )
-        ]
-
-    limit = replace(point, width=widest).params if widest else max(_AUTO_ENTRIES // point.n, 100)
-    threshold = min(model.threshold(point) or point.n, limit)
-    return sorted({reaching(min(share * threshold, limit)) for share in _AROUND_THRESHOLD})
 
 
 class _Variant:
@@ -168,7 +101,7 @@ class _Variant:
             if isinstance(values.get("width"), str) and values["width"] == "auto":
                 smallest = self.point(values | {"width": 1, "partitions": 1, "pool": None})
                 yield from (
-                    self.point(values | {"width": width}) for width in _auto_widths(smallest)
+                    self.point(values | {"width": width}) for width in auto_widths(smallest)
                 )
             else:
                 yield self.point(values)

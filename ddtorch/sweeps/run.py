@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import os
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -52,25 +52,23 @@ class Sweep:
     def run(self, execute: Executor = serial) -> pd.DataFrame:
         """This sweep's rows. Under torchrun, the ranks after the first return none."""
         worker = Worker(self.out, keeps_model=len(self.points) == 1 and self.out is not None)
-        if processes.launched_ranks() == 1:
+        if (size := processes.launched_ranks()) == 1:
             store = Store(self.out)
-            return self._collect(store, self._missing(store), worker, self._with_ranks(execute))
-        size = processes.launched_ranks()
+            todo = self._missing(store.finished())
+            return self._collect(store, todo, worker, self._with_ranks(execute))
         require(
             all(p.solver.ranks == size for p in self.points),
             f"solver.processes must be torchrun's {size}. Remove it.",
         )
         with processes.process_group(self.points[0].device, int(os.environ.get("LOCAL_RANK", 0))):
             store = Store(self.out if os.environ["RANK"] == "0" else None)
-            finished = processes.from_first_rank(lambda: dict(store.finished()))
-            todo = [rest for unit in self.units for rest in unit.missing(finished)]
+            todo = self._missing(processes.from_first_rank(lambda: dict(store.finished())))
             if os.environ["RANK"] == "0":
                 return self._collect(store, todo, worker, serial)
             list(serial(todo, worker))
             return pd.DataFrame({"status": []})
 
-    def _missing(self, store: Store) -> list[Unit]:
-        finished = store.finished()
+    def _missing(self, finished: Mapping[str, set[int]]) -> list[Unit]:
         return [rest for unit in self.units for rest in unit.missing(finished)]
 
     @staticmethod
@@ -89,15 +87,10 @@ class Sweep:
     ) -> pd.DataFrame:
         total, left = sum(unit.rows for unit in self.units), sum(unit.rows for unit in todo)
         if self.say:
-            notice = next((line for p in self.points if (line := p.solver.notice(p))), None)
-            for line in filter(
-                None,
-                (
-                    notice,
-                    f"{total - left} of {total} rows are already in {self.out}." * (left < total),
-                ),
-            ):
-                self.say(line)
+            if notice := next(filter(None, (p.solver.notice(p) for p in self.points)), None):
+                self.say(notice)
+            if left < total:
+                self.say(f"{total - left} of {total} rows are already in {self.out}.")
         publisher = Publisher(self.points, self.swept, store, self.out)
         publisher.write_config()
         done, next_table = total - left, time.monotonic()

@@ -8,7 +8,6 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from ddtorch.linalg.columns import Columns
 from ddtorch.training.drivers import minibatch
 from ddtorch.training.loop import Driver, Metrics, Schedule, Training
 
@@ -45,9 +44,6 @@ class LinearModule(Training):
 
     def weights(self) -> Tensor:
         return torch.where(self.done[:, None, :, None], self.kept, self.current())
-
-    def forward(self, columns: Columns) -> Tensor:
-        return columns.times(self.weights())
 
     def metrics(self) -> Metrics:
         return self.measure(self.weights(), self.position)
