@@ -17,7 +17,7 @@ SECTIONS = {
     "targets": lambda: [*arrays.targets(), *models.targets(), *whole.targets()],
     "shapes": arrays.shapes,
     "growth": whole.growth,
-    "processes": whole.processes,
+    "processes": matrix.processes,
     "ranks": whole.ranks,
     **{name: partial(matrix.races, model) for name, model in matrix.MODELS.items()},
     "published": whole.published,
@@ -28,6 +28,7 @@ def load_libraries():
     """Before the forks, so that imports are not timed. A thread pool would not survive them."""
     torch.set_num_threads(1)
     call("-m solver=exact,gd,sgd,cocoa width=4,8 solver.epochs=2")
+    call("-m model=ntk,mlp,forest data.n=20 width=2 solver.epochs=2")
     stock_hydra.with_files(1)
     gc.freeze()
 
@@ -54,6 +55,8 @@ def main():
                 print(report.line(rows[-1]), flush=True)
         if not options.only:
             report.publish(section, report.table(report.HEADER, rows))
+            report.publish("overview", report.overview(matrix.MODELS, matrix.INTERFACES))
+            report.publish("machine", report.machine(rate))
 
 
 if __name__ == "__main__":

@@ -74,15 +74,11 @@ def himalaya_cv(A, y, T, t, _):
 
 
 def cocoa(solver, rounds, ridge=0.0, parts=1):
-    def prepare():
-        A, y, T, t = gaussian(500, 2000, m=100)
-        return lambda: (
-            {rounds: peers.mse(T @ solver(A, y, 8, rounds // parts, ridge) - t)}
-            if parts == 1
-            else (solver(A, y, 8, rounds // parts, ridge), None)[1]
-        )
+    def job(A, y, *_):
+        weights = solver(A, y, 8, rounds // parts, ridge)
+        return {"squared norm": (weights**2).sum()} if parts == 1 else None
 
-    return Entry(prepare, parts)
+    return Entry(lambda: partial(job, *gaussian(500, 2000, m=1)), parts)
 
 
 def targets():
@@ -105,6 +101,7 @@ def targets():
         on(big, curve, every, loo=True),
         {"without": all_widths},
         1 / 2,
+        against_itself=True,
     )
     pixels = range(1, 785)
     yield Race(
@@ -169,6 +166,6 @@ def shapes():
     yield Race(
         "60 widths: numerically singular Legendre, 200 × 600",
         on(smooth, curve, widths),
-        {"lstsq loop": on(smooth, peers.lstsq_loop, widths)},
+        {"lstsq loop": on(smooth, peers.lstsq_loop, widths)},  # gelsy cuts off other directions
         tolerance=None,
     )

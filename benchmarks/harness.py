@@ -57,6 +57,7 @@ class Race:
     peers: dict[str, Entry]
     target: float = 2  # the peer's time over ours
     tolerance: float | None = 1e-6  # None: the peer is a yardstick, and answers another question
+    against_itself: bool = False  # the peer is another job of ours, and gets all the cores too
     around: Entry | None = None  # what the peer needs to become a command; its time is added
 
 
@@ -69,13 +70,16 @@ class Timing:
     profile: Counter = field(default_factory=Counter)
 
 
-def _timed(job, seconds):
-    times = []
+def _timed(job, seconds, sampled=False):
+    """The best time, the answer, and the profile of the runs after the first, cold one."""
+    times, profiles = [], []
     while len(times) < 30 and sum(times) < (3 if len(times) == 1 else 1) * seconds:
-        started = time.perf_counter()
-        answer = job()
-        times.append(time.perf_counter() - started)
-    return min(times), answer
+        with sampling() if sampled else nullcontext(Counter()) as profile:
+            started = time.perf_counter()
+            answer = job()
+            times.append(time.perf_counter() - started)
+        profiles.append(profile)
+    return min(times), answer, sum(profiles[1:] or profiles, Counter())
 
 
 def _child(entry, threads, ours, connection):
@@ -84,8 +88,7 @@ def _child(entry, threads, ours, connection):
     with threadpool_limits(threads):
         job, counter = entry.prepare(), Operations()
         before = psutil.Process().memory_info().rss
-        with sampling() if ours else nullcontext(Counter()) as profile:
-            seconds, answer = _timed(job, entry.seconds)
+        seconds, answer, profile = _timed(job, entry.seconds, ours)
         seconds *= entry.parts
         if entry.shared:
             seconds += _timed(entry.prepare, entry.seconds / 4)[0]

@@ -1,9 +1,10 @@
 """Every model × solver, on every shape, through every interface."""
 
 from dataclasses import fields, replace
+from functools import cache
 
 from benchmarks import loops, peers, stock_hydra
-from benchmarks.harness import Entry, Race, imported
+from benchmarks.harness import Entry, Race, command, imported, process
 from benchmarks.inputs import SHAPES, Synthetic
 from ddtorch import Experiment, models, solvers
 from ddtorch.models.trees import Ensemble
@@ -77,8 +78,8 @@ def _solvers(model, params):
     yield rounds, {"cached loop": cached}, 1e-6
 
 
-def _typed(experiment):
-    """The experiment as a command line."""
+def _typed(experiment, widths):
+    """The sweep as a command line."""
     model, data, solver = experiment.model, experiment.data, experiment.solver
     words = [f"model={model.label()} data._target_={data.label()} solver={solver.label()}"]
     for part in (data, solver, experiment):
@@ -88,43 +89,59 @@ def _typed(experiment):
             for name, value in changed.items()
             if isinstance(value, int | float)
         ]
-    return " ".join(words)
+    return " ".join([*words, f"width={','.join(map(str, widths))}", "-m" * (len(widths) > 1)])
 
 
+@cache
 def _hydra(jobs):
     return Entry(lambda: lambda: stock_hydra.with_files(jobs), seconds=3)
 
 
-_AROUND = {count: _hydra(count) for count in (1, WIDTHS)}
+@cache
+def _hydra_process(jobs, first):
+    return process("-c", f"{first}; from benchmarks import stock_hydra as s; s.with_files({jobs})")
 
 
-def _races(name, experiment, widths, methods, tolerance):
-    commands = []
-    for some, target, called, typed in (
-        (widths[-1:], 1, *INTERFACES[::2]),
-        (widths, 2, *INTERFACES[1::2]),
-    ):
-        rivals = {}
-        for label, method in methods.items():
-            shares = len(some) == 1 or method is loops.gram_loop
-            rivals[label] = loops.peer(
-                method, experiment, some, 1 if shares else _EVERY, seconds=0.1
-            )
-        ours = loops.ours(experiment, some, seconds=0.2)
-        yield Race(f"{name}: {called}", ours, rivals, target, tolerance)
-        line = "-m " * (len(some) > 1) + f"{_typed(experiment)} width={','.join(map(str, some))}"
-        ours = imported(line, seconds=0.3, arithmetic=ours)
-        around = _AROUND[len(some)]
-        commands.append(Race(f"{name}: {typed}", ours, rivals, target, tolerance, around))
-    yield from commands
+def _jobs(model, shape):
+    """For each solver, a race in Python for one fit and for a sweep, with its command line."""
+    data, widths = _sized(model, SHAPES[shape])
+    base = Experiment(model=model, data=data)
+    params = replace(base, width=widths[-1]).resolve().params
+    for solver, methods, tolerance in _solvers(model, params):
+        nodes = 4 if isinstance(solver, solvers.CoCoA) else 1
+        experiment = replace(base, solver=solver, partitions=nodes)
+        for some, target in ((widths[-1:], 1), (widths, 2)):
+            rivals = {}
+            for label, method in methods.items():
+                every = 1 if len(some) == 1 or method is loops.gram_loop else _EVERY
+                rivals[label] = loops.peer(method, experiment, some, every, seconds=0.1)
+            ours = loops.ours(experiment, some, seconds=0.2)
+            race = Race(f"{solver.label()}, {shape}", ours, rivals, target, tolerance)
+            yield race, _typed(experiment, some), len(some)
 
 
 def races(model):
-    for label, shape in SHAPES.items():
-        data, widths = _sized(model, shape)
-        base = Experiment(model=model, data=data)
-        params = replace(base, width=widths[-1]).resolve().params
-        for solver, methods, tolerance in _solvers(model, params):
-            nodes = 4 if isinstance(solver, solvers.CoCoA) else 1
-            experiment = replace(base, solver=solver, partitions=nodes)
-            yield from _races(f"{solver.label()}, {label}", experiment, widths, methods, tolerance)
+    for shape in SHAPES:
+        for race, line, count in _jobs(model, shape):
+            called, typed = INTERFACES[count > 1 :: 2]
+            yield replace(race, name=f"{race.name}: {called}")
+            ours = imported(line, seconds=0.3, arithmetic=race.ours)
+            yield replace(race, name=f"{race.name}: {typed}", ours=ours, around=_hydra(count))
+
+
+def processes():
+    """The commands with their imports. The peer loads only the libraries that it needs."""
+    for model, first in (
+        ("rff", "pass"),
+        ("mlp", "import torch; torch.optim.SGD([torch.zeros(1)])"),
+        ("forest", "import sklearn.ensemble"),
+    ):
+        for race, line, count in _jobs(MODELS[model], "large"):
+            if not race.name.startswith("lmmse"):
+                yield replace(
+                    race,
+                    name=f"{model} × {race.name}: {INTERFACES[2 + (count > 1)]}",
+                    ours=command(line, arithmetic=race.ours),
+                    tolerance=None,
+                    around=_hydra_process(count, first),
+                )

@@ -67,9 +67,10 @@ def gram_loop(A, y, T, t, widths, ridge=0.0, scaled=False):
 
 
 def descend(module, optimizer, x, y, batches):
+    size = len(y[batches[0]])  # a short last batch keeps the full one's weight per sample
     for rows in batches:
         optimizer.zero_grad()
-        (module(x[rows]) - y[rows]).square().sum(1).mean().backward()
+        ((module(x[rows]) - y[rows]).square().sum() / size).backward()
         optimizer.step()
 
 

@@ -1,5 +1,6 @@
 """Where a job's time goes, and how much arithmetic it does."""
 
+import random
 import re
 import signal
 import time
@@ -60,7 +61,7 @@ def sampling():
         signal.setitimer(signal.ITIMER_REAL, 0.001)
 
     signal.signal(signal.SIGALRM, sample)
-    signal.setitimer(signal.ITIMER_REAL, 0.001)
+    signal.setitimer(signal.ITIMER_REAL, random.uniform(1e-5, 0.001))
     yield spent
     signal.signal(signal.SIGALRM, signal.SIG_IGN)
 

@@ -1,15 +1,21 @@
 """From a race to its row, and from rows to the benchmark page."""
 
 import math
+import os
+import platform
 import re
-from collections import Counter
+from collections import Counter, defaultdict
 from dataclasses import dataclass
+from importlib.metadata import version
+from pathlib import Path
 
 import numpy as np
+import psutil
 
 from benchmarks.harness import ROOT, Race, Timing, measure
 
 PAGE = ROOT / "docs/benchmarks.md"
+_LIBRARIES = ("torch", "lightning", "numpy", "scipy", "scikit-learn", "himalaya", "hydra-core")
 HEADER = ("job", "s", "MB", "rate", "peer", "peer s", "peer MB", "ratio", "target", "gap", "why")
 
 
@@ -49,7 +55,7 @@ class Row:
         ours, rows = measure(race.ours, ours=True), []
         around = measure(race.around, ours=False) if race.around else Timing(0, 0)
         for name, entry in race.peers.items():
-            peer = measure(entry, ours=False)
+            peer = measure(entry, ours=race.against_itself)
             compared = race.tolerance is not None and peer.answer is not None
             total = Timing(peer.seconds + around.seconds, max(peer.megabytes, around.megabytes))
             gap = _gap(ours.answer, peer.answer) if compared else None
@@ -80,7 +86,7 @@ class Row:
             f"{self.peer.seconds:.3g}",
             f"{self.peer.megabytes:.0f}",
             f"{self.ratio:.3g}" if self.met else f"**{self.ratio:.3g}**",
-            f"{self.race.target:.2g}",
+            f"{self.race.target:.2g}" if self.race.target else "",
             "" if self.gap is None else f"{self.gap:.0e}" + " (differs)" * self.differs,
             "" if self.met else _reason(_profile(entry)),
         ]
@@ -94,8 +100,38 @@ def table(header, rows):
     return "\n".join([line(header), line(["---"] * len(header)), *map(line, rows)])
 
 
+def _around(name):
+    """The page before, between and after its two <!-- name --> marks."""
+    return PAGE.read_text(encoding="utf-8").split(f"<!-- {name} -->")
+
+
 def publish(name, text):
-    """Replace what stands between the page's two <!-- name --> marks."""
-    mark = f"<!-- {name} -->"
-    before, _, after = re.split(re.escape(mark), PAGE.read_text(encoding="utf-8"))
-    PAGE.write_text(f"{before}{mark}\n{text}\n{mark}{after}", encoding="utf-8")
+    before, _, after = _around(name)
+    PAGE.write_text(f"<!-- {name} -->".join([before, f"\n\n{text}\n\n", after]), encoding="utf-8")
+
+
+def machine(rate):
+    processor = re.search(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text())
+    libraries = ", ".join(f"{name} {version(name)}" for name in _LIBRARIES)
+    return (
+        f"Measured on {os.cpu_count()} cores ({processor[1] if processor else platform.machine()}) "
+        f"with {psutil.virtual_memory().total / 2**30:.0f} GB, whose float64 matrix product runs "
+        f"at {rate / 1e9:.0f} GFLOP/s.\nPython {platform.python_version()}, {libraries}."
+    )
+
+
+def overview(models, interfaces):
+    """From the page's own tables, so that it stays true when only some are timed again."""
+    ratios = defaultdict(lambda: defaultdict(list))
+    for model in models:
+        for row in _around(model)[1].strip().splitlines()[2:]:
+            cells = dict(zip(HEADER, map(str.strip, row.split("|")[1:]), strict=False))
+            solver, interface = cells["job"].split(",")[0], cells["job"].split(": ")[1]
+            ratios[f"{model} × {solver}"][interface].append(cells["ratio"])
+
+    def cell(shown):
+        values, met = [float(r.strip("*")) for r in shown], sum("*" not in r for r in shown)
+        return f"{min(values):.2g} to {max(values):.2g} ({met}/{len(values)})"
+
+    rows = [[pair, *(cell(own[name]) for name in interfaces)] for pair, own in ratios.items()]
+    return table(["", *interfaces], rows)

@@ -87,11 +87,11 @@ def growth():
 
     for name, large, small in (
         ("10× the samples: 50,000 × 300", curve(50_000, 300), curve(5000, 300)),
-        ("10× the widths: 300 × 30,000, all of them", curve(300, 30_000), curve(300, 3000)),
+        ("10× the widths past n = 300: 29,700", curve(300, 30_000), curve(300, 3270)),
         ("10× the trials: 1,000", trials(1000), trials(100)),
         ("10× the table: 100,000 × 100, from CSV", table(100_000), table(10_000)),
     ):
-        yield Race(name, large, {"a tenth of it": small}, 1 / 10, None)
+        yield Race(name, large, {"a tenth of it": small}, 1 / 10, None, against_itself=True)
 
 
 def ranks():
@@ -103,15 +103,18 @@ def ranks():
     one = {"one rank": command(f"{line} width=32000")}
     for ranks, width in ((2, 32_000), (4, 32_000), (2, 4)):
         entry = command(f"{line} width={width} solver.processes={ranks}")
-        yield Race(f"{ranks} ranks, width {width:,}", entry, one, 0, None)
-
-
-def processes():
-    return []
+        yield Race(f"{ranks} ranks, width {width:,}", entry, one, 0, None, against_itself=True)
 
 
 def published():
     """Minutes each, so only on request."""
     widest = command("model=rff data=mnist data.n=10000 solver=exact width=60000")
     whole = command("experiment=published/belkin_rff")
-    yield Race("belkin_rff at full size", whole, {"its widest fit": widest}, 1 / 3, None)
+    yield Race(
+        "belkin_rff at full size",
+        whole,
+        {"its widest fit": widest},
+        1 / 3,
+        None,
+        against_itself=True,
+    )

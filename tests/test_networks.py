@@ -3,6 +3,8 @@ import pandas as pd
 import pytest
 import torch
 from custom import deep_net
+from hypothesis import given
+from hypothesis import strategies as st
 from numpy.testing import assert_allclose
 from reference import mse, svd_solve
 
@@ -10,7 +12,7 @@ import ddtorch
 from ddtorch import Experiment, sweep
 from ddtorch.data import Digits, Gaussian
 from ddtorch.draws import Draws
-from ddtorch.features.jacobian import Jacobian
+from ddtorch.features.jacobian import Jacobian, TwoLayerJacobian
 from ddtorch.job import Job
 from ddtorch.models import MLP, NTK, Frozen
 from ddtorch.solvers import GD, SGD, Exact
@@ -170,9 +172,10 @@ def test_ntk_is_least_squares_on_the_explicit_jacobian(model, solver):
 @pytest.mark.parametrize("model", [NTK(), NTK(network=deep_net)])
 @pytest.mark.parametrize("solver", [Exact(), GD()])
 def test_a_wide_jacobian_is_never_built_whole(model, solver, monkeypatch):
-    widest, block = [0], Jacobian._block
+    kind = Jacobian if model.network else TwoLayerJacobian
+    widest, block = [0], kind._block
     monkeypatch.setattr(
-        Jacobian, "_block", lambda self, a, b: widest.append(b - a) or block(self, a, b)
+        kind, "_block", lambda self, a, b: widest.append(b - a) or block(self, a, b)
     )
     row = sweep(Experiment(model=model, data=Digits(n=8, n_test=10), solver=solver, width=60)).iloc[
         0
@@ -231,3 +234,21 @@ def test_frozen_features_are_the_networks_initial_hidden_units():
     inputs = problem.inputs.whole()[0]
     hidden = MLP().build(problem.draws, 7, 64, 10)[:2](inputs - inputs.mean(0))
     assert_allclose(Frozen().design(problem, 7, 0).train.whole()[0], hidden.detach(), atol=1e-14)
+
+
+@given(st.sampled_from(["tanh", "relu"]), st.integers(1, 3), st.data())
+def test_the_closed_form_jacobian_is_autograds(activation, outputs, data):
+    draws = Draws(0, (0,))
+    network, inputs = NTK(activation=activation).build(draws, 5, 4, outputs), draws.rows("z", 6, 4)
+    closed, general = (
+        kind(network, inputs[0], outputs, 1.7) for kind in (TwoLayerJacobian, Jacobian)
+    )
+    start = data.draw(st.integers(0, closed.count - 1))
+    stop = data.draw(st.integers(start + 1, closed.count))
+    assert_allclose(closed.block(start, stop), general.block(start, stop), atol=1e-14)
+    weights, duals = (draws.rows("v", size, 2)[..., None] for size in (closed.count, closed.rows))
+    assert_allclose(closed.times(weights), general.times(weights), atol=1e-13)
+    widths = [closed.count] * 2
+    assert_allclose(
+        closed.transposed_times(duals, widths), general.transposed_times(duals, widths), atol=1e-13
+    )

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from itertools import accumulate
 
 import torch
 from torch import Tensor, func, nn
@@ -50,28 +51,77 @@ class Jacobian(Columns):
             products.append(func.jvp(self._forward, (self.start,), (tangent,))[1])
         return torch.stack(products, 1)[None, ..., None]
 
-    def transposed_times(self, duals: Tensor, widths: Sequence[int]) -> Tensor:
+    def _pulled_back(self, duals: Tensor) -> Iterator[Sequence[Tensor]]:
+        """Jᵀα for each row α of `duals`, as a tensor for each parameter."""
         pull_back = func.vjp(self._forward, self.start)[1]
-        slopes = [pull_back(vector)[0].values() for vector in duals[0, :, :, 0].T]
+        return (list(pull_back(vector)[0].values()) for vector in duals)
+
+    def transposed_times(self, duals: Tensor, widths: Sequence[int]) -> Tensor:
+        slopes = self._pulled_back(duals[0, :, :, 0].T.contiguous())
         stacked = torch.stack([torch.cat([s.flatten() for s in each]) for each in slopes], 1)
         return stacked[None, ..., None] * prefixes(self.count, widths, duals)
 
 
 class TwoLayerJacobian(Jacobian):
-    """Its Gram matrix factorises, at a cost that does not grow with the input dimension:
-    Θ[(i, a), (j, b)] = (z_iᵀz_j + 1) Σ_h v_ah v_bh φ′_ih φ′_jh + δ_ab (φ_iᵀφ_j + 1)."""
+    """In closed form for v φ(W z + b) + c, whose parameters are W, b, v and c in that order.
 
-    network: nn.Sequential
+    Its Gram matrix factorises, at a cost that does not grow with the input dimension:
+    Θ[(i, a), (j, b)] = (z_iᵀz_j + 1) Σ_h v_ah v_bh φ′_ih φ′_jh + δ_ab (φ_iᵀφ_j + 1).
+    """
+
+    def __init__(self, network: nn.Module, inputs: Tensor, outputs: int, gain: float) -> None:
+        super().__init__(network, inputs, outputs, gain)
+        assert isinstance(network, nn.Sequential)
+        with torch.no_grad():
+            self.hidden = network[1](network[0](inputs))  # φ: (n, H)
+        is_relu = isinstance(network[1], nn.ReLU)
+        self.slopes = self.hidden.sign() if is_relu else 1 - self.hidden.square()
+        self.second = self.start["2.weight"]  # v: (k, H)
+
+    def _paths(self, units: slice = slice(None)) -> Tensor:
+        """(n, k, units): gain · v_ah φ′_ih."""
+        return self.slopes[:, None, units] * (self.gain * self.second[:, units])
+
+    def _block(self, start: int, stop: int) -> Tensor:
+        (rows, dim), width = self.inputs.shape, self.hidden.shape[1]
+        first, bias, second, _ = accumulate(self.sizes)
+        block = self.inputs.new_empty(rows, self.outputs, stop - start)
+        for unit in range(start // dim, -(-min(stop, first) // dim)):
+            low, high = max(start, unit * dim), min(stop, (unit + 1) * dim)
+            inputs = self.inputs[:, None, low - unit * dim : high - unit * dim]
+            paths = self._paths(slice(unit, unit + 1))
+            torch.mul(paths, inputs, out=block[..., low - start : high - start])
+        if (low := max(start, first)) < (high := min(stop, bias)):
+            block[..., low - start : high - start] = self._paths(slice(low - first, high - first))
+        if (low := max(start, bias)) < stop:
+            # Each of the output layer's parameters moves one output, by its unit's value or by 1.
+            index = torch.arange(low, stop, device=block.device)
+            output = torch.where(index < second, (index - bias) // width, index - second)
+            values = torch.where(index < second, self.hidden[:, (index - bias) % width], 1)
+            block[..., low - start :] = 0
+            block[:, output, index - start] = self.gain * values
+        return block.flatten(0, 1)[None]
+
+    def times(self, weights: Tensor, widths: Sequence[int] | None = None) -> Tensor:
+        products = []
+        for vector in weights[0, :, :, 0].T.contiguous():
+            first, bias, second, offset = vector.split(self.sizes)
+            moved = torch.addmm(bias, self.inputs, first.view(len(bias), -1).T).mul_(self.slopes)
+            direct = torch.addmm(offset, self.hidden, second.view(self.outputs, -1).T)
+            products.append(direct.addmm_(moved, self.second.T).flatten())
+        return self.gain * torch.stack(products, 1)[None, ..., None]
+
+    def _pulled_back(self, duals: Tensor) -> Iterator[Sequence[Tensor]]:
+        for vector in duals:
+            errors = self.gain * vector.view(-1, self.outputs)
+            back = (errors @ self.second).mul_(self.slopes)
+            yield back.T @ self.inputs, back.sum(0), errors.T @ self.hidden, errors.sum(0)
 
     def add_gram(self, gram: Tensor, start: int, stop: int) -> None:
         if (start, stop) != (0, self.count):
             super().add_gram(gram, start, stop)
             return
-        first, activation, _ = self.network
-        with torch.no_grad():
-            before = first(self.inputs)
-        hidden, slopes = func.jvp(activation, (before,), (torch.ones_like(before),))[:2]
-        paths = (self.gain * slopes[:, None] * self.start["2.weight"]).flatten(0, 1)
+        paths, hidden = self._paths().flatten(0, 1), self.hidden
         shape = (len(self.inputs), self.outputs) * 2
         blocks = gram[0].view(shape)
         blocks.addcmul_(

@@ -80,7 +80,8 @@ class _Factor:
         order = torch.as_tensor([*independent, *dependent], device=matrix.device)
         self.restore = None if isinstance(independent, range) else order.argsort()
         ordered = matrix if self.restore is None else matrix[..., order]
-        if rows < 2 * count or dependent or not self._by_cholesky():
+        gram_may_do = bool(ridge) or 5 * count <= 4 * rows
+        if dependent or not (gram_may_do and self._by_cholesky()):
             self._by_qr(ordered, rank)
         self.null = None
         if dependent:

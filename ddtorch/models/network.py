@@ -114,7 +114,7 @@ class Architecture(Model):
     def build(self, draws: Draws, width: int, inputs: int, outputs: int) -> torch.nn.Module:
         """The first trial's float64 network at its initial weights."""
         with torch.random.fork_rng(devices=[]), torch.device("cpu"):  # the same draws everywhere
-            torch.manual_seed(int(draws.generators("network")[0].integers(2**62)))
+            torch.default_generator.manual_seed(int(draws.generators("network")[0].integers(2**62)))
             module = self.blank(width, inputs, outputs).to(draws.device, torch.float64)
         if self.network is None:
             state = self.initial(draws, width, inputs, outputs)

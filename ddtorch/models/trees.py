@@ -46,9 +46,12 @@ class Member(NamedTuple):
 def _grown(
     inputs: np.ndarray, targets: np.ndarray, seed: int, weights: Any = None, **limits: Any
 ) -> Member:
+    from sklearn import config_context
     from sklearn.tree import DecisionTreeRegressor
 
-    tree = DecisionTreeRegressor(random_state=seed, **limits).fit(inputs, targets, weights).tree_
+    with config_context(skip_parameter_validation=True):  # the checks take as long as a small tree
+        regressor = DecisionTreeRegressor(random_state=seed, **limits)
+        tree = regressor.fit(inputs, targets, weights, check_input=False).tree_
     children = np.stack([tree.children_left, tree.children_right], 1)
     return Member(
         children, tree.feature.copy(), tree.threshold.copy(), tree.value[..., 0].copy(), 1.0

@@ -12,7 +12,7 @@ from torch import Tensor
 
 from ddtorch.training.drivers import Epochs, minibatch
 
-_CACHED = 2**17  # entries gathered at a time
+_CACHED = 2**19  # entries gathered at a time
 _BETWEEN_CHECKPOINTS = 2**30  # multiplications
 
 
@@ -73,7 +73,8 @@ class PlainEpochs(Epochs):
         batch = min(self.rows, self.batch_size)
         # Stacking saves calls and fills the product's tiles; padding wastes arithmetic.
         size = max(1, 16 // outputs, 2**13 // (trials * count * outputs))
-        groups = [_Group(module, slice(low, low + size)) for low in range(0, fits, size)]
+        stacks = [slice(low, low + size) for low in range(0, fits, size)]
+        groups = [_Group(module, stack) for stack in stacks if not module.done[:, stack].all()]
         work = self.rows * (trials * count * fits * outputs + 2**14)
         until = min(until, module.position + 1 + _BETWEEN_CHECKPOINTS // work)
         rate = 2 * module.optimizer.param_groups[0]["lr"] / batch
