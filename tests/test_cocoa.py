@@ -1,6 +1,7 @@
 import itertools
 
 import numpy as np
+import pandas as pd
 import pytest
 import torch
 from hypothesis import given
@@ -186,7 +187,6 @@ def test_a_split_near_n_is_pointed_out_and_auto_avoids_it(cli):
 
 
 def test_rounds_and_bytes_are_logged(cli):
-    import pandas as pd
 
     cli("solver=cocoa partitions=8 solver.rounds=12 data.targets=3")
     history = pd.read_csv(cli.out / "history.csv")
@@ -239,3 +239,13 @@ def test_every_route_through_many_rounds_is_the_printed_one(rounds, ridge, sizes
     A[:repeats], x0 = A[repeats : 2 * repeats], rng.standard_normal((sum(sizes), 2))
     expected = printed_cocoa(A, y, sizes, rounds, ridge, x0)
     assert_allclose(ddtorch.solve_cocoa(A, y, sizes, rounds, ridge, x0), expected, atol=1e-9)
+
+
+def test_the_logged_rounds_are_runs_of_that_length(tmp_path):
+    experiment = Experiment(data=Gaussian(n=30, dim=40), partitions=4, trials=2)
+    sweep(experiment, solver=CoCoA(rounds=45), out=tmp_path)
+    history = pd.read_csv(tmp_path / "history.csv").query("trial == 1")
+    assert history.step.tolist() == list(range(1, 46))
+    assert (history.bytes_exchanged == history.step * 4 * 30 * 8).all()
+    alone = sweep(experiment, solver=CoCoA(logs=0), solver__rounds=history.step)
+    assert_allclose(history.test_mse, alone.query("trial == 1").test_mse, rtol=1e-10)

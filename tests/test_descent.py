@@ -92,19 +92,20 @@ def test_any_torch_optimiser_takes_its_own_steps(name, options, schedule):
 @pytest.mark.parametrize(
     "experiment",
     [
-        Experiment(model=RFF(), data=SMALL),
+        Experiment(model=RFF(), data=SMALL, trials=2),
         Experiment(model=RFF(), data=Gaussian(n=23, dim=5, n_test=20), trials=3),
         Experiment(model=RFF(), data=Gaussian(n=23, dim=5, targets=4, n_test=20), tasks=2),
     ],
 )
-def test_steps_in_place_equal_those_of_torch(experiment, lr):
+@pytest.mark.parametrize(("ridges", "batch"), [([0, 0.2], 7), ([0], 100)])
+def test_steps_in_place_equal_those_of_torch(experiment, lr, ridges, batch):
     """Any option, even one at its default, hands the steps to torch's optimiser."""
     plain, by_torch = (
         sweep(
             experiment,
-            solver=SGD(lr=lr, batch_size=7, epochs=12, optimizer_options=options),
+            solver=SGD(lr=lr, batch_size=batch, epochs=12, optimizer_options=options),
             width=[3, 40, 900],
-            ridge=[0, 0.2],
+            ridge=ridges,
         )
         for options in (None, {"dampening": 0})
     )

@@ -106,6 +106,10 @@ class _Factor:
         self.upper, self.energy = lower.mT, gram.diagonal(dim1=1, dim2=2).cumsum(1)
         self.projected = solve_triangular(lower, apply(self.matrix.mT, self.system.y), upper=False)
         weights = solve_triangular(self.upper, self.projected, upper=True)
+        self.floor = self.system.y.square().sum((1, 2)) - self.projected.square().sum((1, 2))
+        # That difference is good to about eps · ‖A‖²‖x‖², and saves a pass over A.
+        if (self.floor > 1e-4 * self.energy[:, -1] * weights.square().sum((1, 2))).all():
+            return True
         residuals = self.system.y - apply(self.matrix, weights)
         self.floor = residuals.square().sum((1, 2)) + self.ridge * weights.square().sum((1, 2))
         return True

@@ -42,9 +42,9 @@ class Repetition:
 
     @cached_property
     def _matrix(self) -> torch.Tensor:
-        lower = outer(self.factor()).tril_()
-        matrix = lower + lower.mT
-        matrix.diagonal(dim1=1, dim2=2).div_(2).add_(self.diagonal)
+        matrix = outer(self.factor()).tril_()
+        matrix += matrix.tril(-1).mT
+        matrix.diagonal(dim1=1, dim2=2).add_(self.diagonal)
         return matrix
 
     @cached_property

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import lru_cache
 from itertools import accumulate
@@ -202,8 +203,8 @@ class CoCoA(LinearSolver):
             slope -= stage.ridge[:, None, :, None] * weights
             return squares(slope) <= self.tolerance**2 * first_slope
 
-        def measure(weights: torch.Tensor, rounds: int) -> Scores:
-            sent = torch.full_like(first_slope, rounds * message_bytes)
+        def measure(weights: torch.Tensor, rounds: Sequence[int]) -> Scores:
+            sent = (y.new_tensor(rounds) * message_bytes).expand(len(y), -1)
             return stage.measure(weights) | {"bytes_exchanged": sent}
 
         merges = self.is_faultless and point.ridge == 0

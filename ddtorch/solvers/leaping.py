@@ -10,21 +10,7 @@ from ddtorch.linalg.system import System
 from ddtorch.solvers.linear import Stage
 
 if TYPE_CHECKING:
-    from ddtorch.optim import LeapingGD
     from ddtorch.solvers.descent import Descent
-    from ddtorch.training.loop import Entry
-
-
-def _history(stage: Stage, optimizer: LeapingGD, total: int) -> list[Entry]:
-    """The scores after 1, 3, 7, … steps, short of `total`. They share a few wide products."""
-    counts, history = [2**j - 1 for j in range(1, total.bit_length())], []
-    for chunk in stage.design.system(predicts=True).chunks(len(counts), stage.start.shape[1]):
-        scores = stage.measure(optimizer.after(counts[chunk]))
-        scores = {name: values.cpu() for name, values in scores.items()}
-        for column, count in enumerate(counts[chunk]):
-            own = {name: values[:, column, None] for name, values in scores.items()}
-            history.append((chunk.start + column + 1, float(count), own))
-    return history
 
 
 def train(stage: Stage, solver: Descent) -> tuple[torch.Tensor, torch.Tensor]:
@@ -55,8 +41,11 @@ def train(stage: Stage, solver: Descent) -> tuple[torch.Tensor, torch.Tensor]:
         lambda weights: stage.distance(weights) <= (solver.tolerance or 1e-6),
         stage.measure,
         Leaps(lambda module: make(module.blocks[0])),
-        stage.schedule([total], logs, counts_logs=True, checkpoint=None, on_log=None),
+        stage.schedule([total], logs, counts_logs=True, checkpoint=None),
     )
     if module.schedule.logs:
-        module.history = _history(stage, fresh, total)
+        # The curve's earlier points, after 1, 3, 7, … steps, share a few wide products.
+        counts = [2**j - 1 for j in range(1, total.bit_length())]
+        for chunk in stage.design.system(predicts=True).chunks(len(counts), point.params):
+            module.score(counts[chunk], fresh.after(counts[chunk]))
     return stage.run(module), module.done

@@ -122,7 +122,7 @@ class Stage:
         assert self.exact is not None
         return (squares(weights - self.exact) / squares(self.exact).clamp(min=1e-300)).sqrt()
 
-    def measure(self, weights: torch.Tensor, position: int = 0) -> Scores:
+    def measure(self, weights: torch.Tensor, positions: Sequence[int] = ()) -> Scores:
         """Score one fit for each point, or any number of them if there is one point."""
         points = self.points * (weights.shape[2] // len(self.index))
         scores = score_weights(self.design, points, weights)

@@ -11,6 +11,8 @@ from torch import Tensor, nn
 from ddtorch.training.drivers import minibatch
 from ddtorch.training.loop import Driver, Metrics, Schedule, Training
 
+_SCORED_TOGETHER = 20
+
 
 class LinearModule(Training):
     """Weights (T, p, W, k) on unscaled columns, held as one parameter per block.
@@ -27,7 +29,7 @@ class LinearModule(Training):
         start: Tensor,
         blocks: Sequence[slice],
         converged: Callable[[Tensor], Tensor],
-        measure: Callable[[Tensor, int], Metrics],
+        measure: Callable[[Tensor, Sequence[int]], Metrics],
         driver: Driver,
         schedule: Schedule,
         gather: Callable[[Tensor], Tensor] | None = None,
@@ -35,6 +37,7 @@ class LinearModule(Training):
         super().__init__(driver, schedule)
         self.blocks = nn.ParameterList(start[:, block].clone() for block in blocks)
         self.converged, self.measure, self.gather = converged, measure, gather
+        self._unscored: dict[int, Tensor] = {}
         self.register_buffer("kept", start.clone())
         self.register_buffer("done", torch.zeros_like(start[:, 0, :, 0], dtype=torch.bool))
 
@@ -45,8 +48,25 @@ class LinearModule(Training):
     def weights(self) -> Tensor:
         return torch.where(self.done[:, None, :, None], self.kept, self.current())
 
-    def metrics(self) -> Metrics:
-        return self.measure(self.weights(), self.position)
+    def note(self) -> None:
+        """A lone fit's weights wait, since scoring many at once is several times faster."""
+        self._unscored[self.position] = self.weights()
+        if self.kept.shape[2] > 1 or len(self._unscored) == _SCORED_TOGETHER:
+            self.flush()
+
+    def flush(self) -> None:
+        if self._unscored:
+            self.score(list(self._unscored), torch.cat(list(self._unscored.values()), 2))
+            self._unscored.clear()
+
+    def score(self, positions: Sequence[int], weights: Tensor) -> None:
+        """Add to the history the weights that these positions had, laid side by side."""
+        scores = {
+            name: values.cpu().chunk(len(positions), 1)
+            for name, values in self.measure(weights, positions).items()
+        }
+        for column, position in enumerate(positions):
+            self.add_entry(position, {name: parts[column] for name, parts in scores.items()})
 
     def finished(self) -> bool:
         self.kept = self.weights()
@@ -73,12 +93,8 @@ class SteppedLinearModule(LinearModule):
         *rest: Any,
     ) -> None:
         super().__init__(torch.where(scales > 0, start / scales, 0), [slice(None)], *rest)
-        self.matrix, self.y, self.scales, self.gains = (
-            matrix.contiguous(),
-            y.contiguous(),
-            scales,
-            gains,
-        )
+        self.matrix, self.y = matrix.contiguous(), y.contiguous()
+        self.scales, self.gains = scales, gains
         self.penalties = penalties[:, None, :, None] if penalties.any() else None
         self._factor = (-1, scales)
 

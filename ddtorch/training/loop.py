@@ -62,8 +62,18 @@ class Training(lightning.LightningModule):
         self.history: list[Entry] = []
         self._saved_at = time.monotonic()
 
-    def metrics(self) -> Metrics:
+    def note(self) -> None:
+        """Add the present scores to the history, now or at the next `flush`."""
         raise NotImplementedError
+
+    def flush(self) -> None:
+        """Called before a checkpoint, and at the end."""
+
+    def add_entry(self, position: int, metrics: Metrics) -> None:
+        step = len(self.history) + 1 if self.schedule.counts_logs else position
+        self.history.append((step, float(position), {n: v.cpu() for n, v in metrics.items()}))
+        if self.schedule.on_log:
+            self.schedule.on_log(self.history[-1])
 
     def finished(self) -> bool:
         raise NotImplementedError
@@ -84,6 +94,7 @@ class Training(lightning.LightningModule):
     def _checkpoint(self) -> None:
         path, period = self.schedule.checkpoint, self.schedule.checkpoint_seconds
         if path and time.monotonic() - self._saved_at >= period:
+            self.flush()
             content = {
                 "module": dict(self.state_dict()),
                 "optimizer": self.optimizer.state_dict(),
@@ -104,12 +115,11 @@ class Training(lightning.LightningModule):
         with torch.no_grad():
             done = until in self.schedule.checks and self.finished()
             if until in self.schedule.logs or (done and self.schedule.logs):
-                step = len(self.history) + 1 if self.schedule.counts_logs else until
-                metrics = {name: value.cpu() for name, value in self.metrics().items()}
-                self.history.append((step, float(until), metrics))
-                if self.schedule.on_log:
-                    self.schedule.on_log(self.history[-1])
+                self.note()
         self.trainer.should_stop = done
+
+    def on_train_end(self) -> None:
+        self.flush()
 
     def run(self, device: str) -> None:
         self._marks = sorted({*self.schedule.checks, *self.schedule.logs})

@@ -64,6 +64,9 @@ class Networks(Training):
     def metrics(self) -> Metrics:
         return self.measure(self)
 
+    def note(self) -> None:
+        self.add_entry(self.position, self.metrics())
+
     def finished(self) -> bool:
         return not self.norms()[0].isfinite().any()
 

@@ -1,6 +1,6 @@
 """Plain SGD on linear models, whose step is two products that update the weights in place.
 
-A call to a torch optimiser costs twenty times as much as such a step on a small minibatch.
+A call to a torch optimiser costs ten times as much as such a step on a small minibatch.
 """
 
 from __future__ import annotations
@@ -13,7 +13,7 @@ from torch import Tensor
 from ddtorch.training.drivers import Epochs, minibatch
 
 _CACHED = 2**19  # entries gathered at a time
-_BETWEEN_CHECKPOINTS = 2**30  # multiplications
+_BETWEEN_CHECKPOINTS = 2**32  # multiplications
 
 
 class _Group:
