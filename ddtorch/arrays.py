@@ -18,6 +18,8 @@ from ddtorch.linalg.path import fit_all, fit_one
 from ddtorch.linalg.system import System, squares
 from ddtorch.settings import require
 
+_SMALLEST = 1e-130  # singular values near the rank cut-off must still have a square
+
 
 def as_matrix(name: str, values: Any, *, vector: bool = False, device: Any = None) -> torch.Tensor:
     """A finite float64 matrix. With `vector`, one dimension is read as one column."""
@@ -37,9 +39,12 @@ def as_matrix(name: str, values: Any, *, vector: bool = False, device: Any = Non
         matrix = matrix[:, None]
     require(matrix.ndim == 2, f"{name} has shape {shape}; give it one row per sample.")
     require(matrix.numel(), f"{name} is empty: its shape is {shape}.")
-    if not matrix.sum().isfinite():
+    size = float(torch.linalg.vector_norm(matrix))
+    if size < _SMALLEST and not vector:
+        require(not matrix.any(), f"{name} holds numbers too small to square. Rescale it.")
+    if not math.isfinite(size):
         bad = (~matrix.isfinite()).nonzero()
-        require(len(bad), f"{name} holds numbers too large to add up. Rescale it.")
+        require(len(bad), f"{name} holds numbers too large to square. Rescale it.")
         row, column = bad[0].tolist()
         raise InputError(f"{name} has {matrix[row, column]} at row {row}, column {column}.")
     return matrix

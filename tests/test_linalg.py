@@ -227,6 +227,8 @@ def test_solve_keeps_the_array_type_and_computes_in_float64():
     ("change", "message"),
     [
         ({"A": np.where(np.eye(4, 6, 2), np.nan, 1)}, "nan at row 0, column 2"),
+        ({"A": np.full((4, 6), 1e160)}, "too large to square"),
+        ({"A": np.full((4, 6), 1e-170)}, "too small to square"),
         ({"y": np.ones(3)}, "4 rows but y has 3"),
         ({"A_test": np.ones((2, 5))}, "A_test has 5"),
         ({"y_test": np.ones((2, 3))}, "y_test has 3"),

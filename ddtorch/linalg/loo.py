@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from ddtorch.lazy import torch
-from ddtorch.linalg.system import System, drop_mean, lengths, squares
+from ddtorch.linalg.system import System, drop_mean, squared_lengths, squares
 
 SMALL_SLACK = 1e-6
 
@@ -18,7 +18,7 @@ def slack_outside(system: System, basis: torch.Tensor) -> torch.Tensor:
     samples = by_sample.shape[1]
     if basis.shape[1] == basis.shape[2] and basis.any(1).all():
         return basis.new_zeros(len(basis), samples)
-    slack = system.rows / samples - lengths(by_sample)
+    slack = system.rows / samples - squared_lengths(by_sample)
     small = (slack < SMALL_SLACK).any(0).nonzero()[:, 0]
     if len(small):
         units = (torch.arange(samples, device=basis.device)[:, None] == small).to(basis)[None]

@@ -24,8 +24,8 @@ from ddtorch.linalg.system import (
     System,
     apply,
     inverse_traces,
-    lengths,
     solve_triangular,
+    squared_lengths,
     squares,
     tail_sums,
     trusted_cholesky,
@@ -100,7 +100,7 @@ class _Factor:
         if self.system.loo:
             basis = solve_triangular(lower, self.matrix.mT, upper=False).mT
             self.basis = self.system.to_samples(basis)
-            self.slack = self.system.rows / self.basis.shape[1] - lengths(self.basis)
+            self.slack = self.system.rows / self.basis.shape[1] - squared_lengths(self.basis)
             if self.slack.min() < _CLEAR_SLACK:
                 return False
         self.upper, self.energy = lower.mT, gram.diagonal(dim1=1, dim2=2).cumsum(1)
@@ -183,7 +183,7 @@ class _Factor:
         # A narrower fit's slack also holds each row's part along the later basis vectors.
         low = ranks[0]
         unused = ~prefixes(top - low, [rank - low for rank in ranks], kept)[..., 0]
-        slack = (self.slack + lengths(self.basis[..., top:]))[..., None]
+        slack = (self.slack + squared_lengths(self.basis[..., top:]))[..., None]
         slack = slack + self.basis[..., low:top].square() @ unused.to(kept)
         near_one = (slack[..., -1] < SMALL_SLACK).any(0)
         plain = squares(residuals[:, ~near_one] / slack[:, ~near_one, :, None])

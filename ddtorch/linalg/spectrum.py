@@ -46,6 +46,8 @@ class Spectrum:
         Each must be large enough to survive it, or else be shown by A itself to lie under the
         cut-off, as those of repeated rows and zero columns do. A wide A need not be held.
         """
+        if not (gram.diagonal(dim1=1, dim2=2).amax(1).log10().abs() < 200).all():
+            return None  # the squares may have overflowed or vanished
         squared, vectors = (part.flip(-1) for part in torch.linalg.eigh(gram))
         kept = squared * GRAM_LIMIT > squared[:, :1]
         values = (squared * kept).sqrt()

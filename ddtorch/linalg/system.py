@@ -99,8 +99,8 @@ def squares(values: torch.Tensor) -> torch.Tensor:
     return values.square().sum(1).sum(-1)
 
 
-def lengths(rows: torch.Tensor) -> torch.Tensor:
-    """Squared lengths along the last axis, with no copy of `rows`."""
+def squared_lengths(rows: torch.Tensor) -> torch.Tensor:
+    """Along the last axis, with no copy of `rows`."""
     squared: torch.Tensor = torch.linalg.vector_norm(rows, dim=-1).square()
     return squared
 

@@ -12,7 +12,7 @@ import torch
 from torch import Tensor, nn
 
 from ddtorch.linalg.columns import WORK_LIMIT
-from ddtorch.linalg.system import lengths
+from ddtorch.linalg.system import squared_lengths
 from ddtorch.training.drivers import minibatch
 from ddtorch.training.loop import Driver, Metrics, Schedule, Training
 
@@ -174,7 +174,7 @@ class Stack(Networks):
 
     def norms(self) -> tuple[Tensor, Tensor]:
         def by_net(layers: Sequence[Tensor]) -> Tensor:
-            by_unit = lengths(layers[0]) + lengths(layers[1]) + lengths(layers[2])
+            by_unit = torch.stack([squared_lengths(value) for value in layers[:3]]).sum(0)
             by_group = by_unit.unflatten(1, (-1, _GROUP)).sum(2)
             total = layers[3].square().sum((2, 3)).index_add_(1, self.owner, by_group)
             return total.sqrt().double()
