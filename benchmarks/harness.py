@@ -119,7 +119,7 @@ def matmul_rate():
         matrix = torch.randn(2000, 2000, dtype=torch.float64)
         return lambda: (matrix @ matrix, None)[1]
 
-    return 2 * 2000**3 / measure(Entry(prepare), ours=True).seconds
+    return 2 * 2000**3 / measure(Entry(prepare, seconds=5), ours=True).seconds
 
 
 def process(*arguments, status=0, **options):

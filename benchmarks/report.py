@@ -22,7 +22,7 @@ HEADER = ("job", "s", "MB", "rate", "peer", "peer s", "peer MB", "ratio", "targe
 def _gap(ours, theirs):
     """The largest relative difference over the points that the peer answered."""
     gaps = [abs(ours[key] / value - 1) for key, value in theirs.items()]
-    return math.inf if np.isnan(gaps).any() else max(gaps)
+    return math.inf if np.isnan(gaps).any() else float(max(gaps))
 
 
 def _profile(entry):
