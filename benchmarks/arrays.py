@@ -1,5 +1,6 @@
 """The array functions, on the stated sizes and on other shapes."""
 
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
@@ -43,7 +44,7 @@ def single(A, y, T, t, widths, ridge=0.0):
 
 def on(data, method, widths, every=1, **options):
     some = list(widths)[every // 2 :: every]
-    return Entry(lambda: partial(method, *data(), some, **options), len(widths) / len(some), 0.5)
+    return Entry(lambda: partial(method, *data(), some, **options), len(widths) / len(some), 0.8)
 
 
 def loops(data, widths, every, ridge=0.0):
@@ -83,7 +84,7 @@ def cocoa(solver, rounds, ridge=0.0, parts=1):
 
 def targets():
     big, hundred, every = partial(gaussian, 1000, 4000), range(40, 4001, 40), range(1, 4001)
-    ours, all_widths = on(big, curve, hundred), on(big, curve, every)
+    ours, all_widths = (replace(on(big, curve, some), seconds=5) for some in (hundred, every))
     yield Race(
         "risk_curve, 100 widths", ours, {"Ridge loop": on(big, peers.ridge_loop, hundred, 4)}, 15
     )
@@ -93,7 +94,7 @@ def targets():
     yield Race(
         "risk_curve, all 4,000 widths",
         all_widths,
-        {"one lstsq": on(big, peers.lstsq_loop, [4000])},
+        {"one lstsq": replace(on(big, peers.lstsq_loop, [4000]), seconds=3)},
         1 / 2,
     )
     yield Race(

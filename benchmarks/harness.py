@@ -44,7 +44,7 @@ class Entry:
 
     prepare: Callable
     parts: float = 1
-    seconds: float = 1.0  # it is repeated for this long
+    seconds: float = 2.5  # it is repeated for this long
     shared: bool = False  # `prepare` is work that the whole loop does once, and is timed after all
     arithmetic: "Entry | None" = None  # another entry whose operation count is also this one's
     profiled: "Entry | None" = None  # stands in for a process, which cannot be sampled from here

@@ -88,17 +88,16 @@ def targets():
     mnist = Experiment(model=models.MLP(), data=MNIST(n=1024, n_test=1000), solver=solver)
     digits = Experiment(model=models.MLP(), data=Digits(n=1024), solver=solver)
     for label, some in (("evenly spaced", widths), ("log-spaced", spread)):
+        stacked = ours(mnist, some, seconds=5)
         yield Race(
             f"20 nets on MNIST, {label}",
-            ours(mnist, some),
+            stacked,
             {"torch loop": peer(nets, mnist, some)},
             2,
             1e-3,
         )
         stock = peer(partial(nets, train=under_lightning), mnist, some, 3)
-        yield Race(
-            f"20 nets on MNIST, {label}", ours(mnist, some), {"a Trainer for each": stock}, 4, 1e-3
-        )
+        yield Race(f"20 nets on MNIST, {label}", stacked, {"a Trainer for each": stock}, 4, 1e-3)
         yield Race(
             f"20 nets on digits, {label}",
             ours(digits, some),
