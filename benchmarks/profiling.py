@@ -48,7 +48,7 @@ def _place(code):
 @contextmanager
 def sampling():
     """Yield the seconds spent in each place, filled in as the block runs."""
-    spent, last = Counter(), time.perf_counter()
+    spent, last, pause = Counter(), time.perf_counter(), 0.001
 
     def sample(number, frame):
         # A signal waits for the running kernel, so each sample counts for the time since the last.
@@ -58,12 +58,13 @@ def sampling():
         now = time.perf_counter()
         spent[_place(frame.f_code) if frame else None] += now - last
         last = now
-        signal.setitimer(signal.ITIMER_REAL, 0.001)
+        signal.setitimer(signal.ITIMER_REAL, pause)
 
     signal.signal(signal.SIGALRM, sample)
-    signal.setitimer(signal.ITIMER_REAL, random.uniform(1e-5, 0.001))
+    signal.setitimer(signal.ITIMER_REAL, random.uniform(1e-5, pause))
     yield spent
-    signal.signal(signal.SIGALRM, signal.SIG_IGN)
+    pause = 0  # which disarms the timer, even from a sample that is already on its way
+    signal.setitimer(signal.ITIMER_REAL, pause)
 
 
 class Operations(TorchDispatchMode):
