@@ -116,7 +116,8 @@ def machine(rate):
     return (
         f"Measured on {os.cpu_count()} cores ({processor[1] if processor else platform.machine()}) "
         f"with {psutil.virtual_memory().total / 2**30:.0f} GB, whose float64 matrix product runs "
-        f"at {rate / 1e9:.0f} GFLOP/s.\nPython {platform.python_version()}, {libraries}."
+        f"at about {5 * round(rate / 5e9)} GFLOP/s.\n"
+        f"Python {platform.python_version()}, {libraries}."
     )
 
 

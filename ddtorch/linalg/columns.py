@@ -33,7 +33,7 @@ def product(left: torch.Tensor, right: torch.Tensor) -> torch.Tensor:
 def add_outer(gram: torch.Tensor, block: torch.Tensor) -> torch.Tensor:
     """gram += block @ blockᵀ in the lower triangle only, which halves the work."""
     _, size, depth = block.shape
-    panel = _PANEL * max(1, -(-size // 400)) if size * depth > 2**16 else max(size, 1)
+    panel = _PANEL * min(8, -(-size // 400)) if size * depth > 2**16 else max(size, 1)
     # Every panel reads the same columns, so take only as many as stay in the cache.
     for part in block.split(max(1024, 2**18 // max(size, 1)), 2):
         for low in range(0, size, panel):
