@@ -167,6 +167,9 @@ def shapes():
     yield Race(
         "60 widths: numerically singular Legendre, 200 × 600",
         on(smooth, curve, widths),
-        {"lstsq loop": on(smooth, peers.lstsq_loop, widths)},  # gelsy cuts off other directions
+        {
+            "lstsq loop": on(smooth, peers.lstsq_loop, widths),
+            "gelsy loop": on(smooth, peers.gelsy_loop, widths),
+        },
         tolerance=None,
     )
