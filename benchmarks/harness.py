@@ -133,7 +133,7 @@ def process(*arguments, status=0, **options):
             assert done.returncode == status, done.stdout + done.stderr
             _process_peaks.append(int(done.stdout.split()[-1]) * 1024)
 
-    return Entry(lambda: job, **{"seconds": 2.5} | options)
+    return Entry(lambda: job, **options)
 
 
 def call(line):

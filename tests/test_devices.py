@@ -17,6 +17,7 @@ EXPERIMENTS = [
     Experiment(data=SMALL, solver=Exact(), loo=True, intercept=True, trials=2),
     Experiment(data=SMALL, solver=GD()),
     Experiment(data=SMALL, solver=CoCoA(rounds=300), partitions=2),
+    *(Experiment(model=RFF(), data=SMALL, solver=kind()) for kind in (Exact, GD, CoCoA)),
     Experiment(model=RFF(kernel_limit=True), data=SMALL, solver=Exact(), ridge=0.1, pool=200),
     Experiment(model=RFF(), data=SMALL, solver=SGD(epochs=3, batch_size=7), ridge=0.1),
     Experiment(model=Frozen(), data=SMALL, solver=SGD(epochs=3, lr=0.01, momentum=0.5)),

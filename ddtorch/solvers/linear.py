@@ -106,7 +106,6 @@ class Stage:
     def aim_at(self, reference: _Reference) -> None:
         index = list(self.index)
         self.exact = reference.weights[:, : self.start.shape[1], index]
-        self.ridge = reference.ridge[:, index]
         if self.job.lead.loo:
             self.extra["loo_mse"] = reference.loo_mse[:, index]
         # Without a penalty, whatever the new rows cannot see stays as it was.
@@ -224,10 +223,10 @@ class LinearSolver(Solver):
         visits = len(job.task_order)
         stride = -(-visits // max(_MOST_EVALUATIONS, lead.tasks))
         for visit, task in enumerate(job.task_order):
-            design = designs[task]
-            stage = Stage(job, index, design, visit, weights, penalties(design, points))
-            stage.kept = kept[task]
-            if reference := references[task]:
+            design, reference = designs[task], references[task]
+            ridge = reference.ridge[:, index] if reference else penalties(design, points)
+            stage = Stage(job, index, design, visit, weights, ridge, kept=kept[task])
+            if reference:
                 stage.aim_at(reference)
             weights, settled = self.train(stage)
             converged &= settled
