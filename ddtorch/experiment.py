@@ -4,33 +4,18 @@ from __future__ import annotations
 
 from dataclasses import dataclass, field, fields
 from functools import cached_property
-from typing import Any, ClassVar, Literal
+from typing import Any, Literal
 
 from ddtorch.data import Data
 from ddtorch.errors import InputError
 from ddtorch.lazy import torch
 from ddtorch.models import FeatureModel, Linear, LinearModel, Model
+from ddtorch.plot_settings import Plot
 from ddtorch.settings import Settings, digest, imported, require, setting
 from ddtorch.solvers import Solver
 
 _COUNT = 2**31 - 1
 _UNUSED = {"intercept": False, "loo": False, "partitions": 1, "pool": None, "ridge": 0, "tasks": 1}
-
-
-@dataclass(frozen=True, kw_only=True)
-class Plot(Settings):
-    """How the figure is drawn."""
-
-    prefix: ClassVar[str] = "plot."
-
-    x: str | None = setting(None, "column on the horizontal axis; null picks a swept key")
-    y: str | tuple[str, ...] | None = setting(None, "columns to draw, a panel for each")
-    title: str | None = setting(None, "above the figure")
-    claim: str | None = setting(None, "what the experiment should show; printed at the end")
-    fits: tuple[int, ...] = setting(
-        (), "widths whose fitted functions to draw, for one input", least=1
-    )
-    pdf: bool = setting(False, "write a PDF beside each PNG")
 
 
 @dataclass(frozen=True, kw_only=True)

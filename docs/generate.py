@@ -8,7 +8,8 @@ from PIL import Image
 
 from ddtorch.cli.help import built_in, keys
 from ddtorch.cli.main import CONF, run
-from ddtorch.experiment import Experiment, Plot
+from ddtorch.experiment import Experiment
+from ddtorch.plot_settings import Plot
 
 DOCS = Path(__file__).parent
 SECTIONS = {

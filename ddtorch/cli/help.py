@@ -6,7 +6,8 @@ import json
 import textwrap
 from pathlib import Path
 
-from ddtorch.experiment import Experiment, Plot
+from ddtorch.experiment import Experiment
+from ddtorch.plot_settings import Plot
 from ddtorch.settings import Settings, imported, plain, schema
 
 _USAGE = """\

@@ -1,6 +1,7 @@
 """The columns of the results table, in their order, with their labels in figures."""
 
-from ddtorch.experiment import Experiment, Plot
+from ddtorch.experiment import Experiment
+from ddtorch.plot_settings import Plot
 from ddtorch.settings import require, schema
 
 ALWAYS = ("model", "data", "solver", "width", "fake_features", "partitions", "ridge")

@@ -14,7 +14,7 @@ import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from ddtorch.experiment import Plot
+from ddtorch.plot_settings import Plot
 from ddtorch.results import style
 from ddtorch.results.columns import SCORES, check_plot
 from ddtorch.results.panels import (

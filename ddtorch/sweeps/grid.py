@@ -10,8 +10,9 @@ from typing import Any
 
 from ddtorch.data import Data
 from ddtorch.errors import InputError
-from ddtorch.experiment import Experiment, Plot, Point, resolved
+from ddtorch.experiment import Experiment, Point, resolved
 from ddtorch.models import Linear, Model
+from ddtorch.plot_settings import Plot
 from ddtorch.settings import Settings, imported, require, schema
 from ddtorch.solvers import Solver
 from ddtorch.sweeps.processes import launched_ranks
