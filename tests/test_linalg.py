@@ -147,7 +147,7 @@ def test_the_spectrum_by_any_route_is_the_svd(kind, shape, seed):
     A, y, _, _ = make(kind, *shape, seed)
     system = System(Columns.of(torch.tensor(A)[None]), torch.tensor(y)[None])
     spectrum = Spectrum.of(system.columns, system.y)
-    assert spectrum.values.count_nonzero() == np.linalg.matrix_rank(A)
+    assert spectrum.rank == np.linalg.matrix_rank(A)
     x = svd_solve(A, y)
     for found in (
         spectrum.fit(system, system.y.new_zeros(1, 1)).weights[0, :, 0].numpy(),
@@ -174,6 +174,35 @@ def test_the_gram_matrix_in_panels_is_the_product(shape):
     assert_allclose(outer(block).tril(), (block @ block.mT).tril(), atol=1e-10)
 
 
+def ranks_of(paths, count):
+    ranks = np.full(count, -1.0)
+    for fits in paths:
+        ranks[list(fits.index)] = fits.rank[0]
+    return ranks
+
+
+@pytest.mark.parametrize("kind", [*KINDS, "legendre"])
+@pytest.mark.parametrize("ridge", [0.0, 1e-20, 0.3])
+@pytest.mark.parametrize("step", [1, 17])
+def test_the_rank_is_numpys_or_unknown_under_a_penalty(kind, ridge, step):
+    A, y, A_test, _ = make(kind, 40, 120, m=2)
+    if kind == "legendre":
+        A = np.polynomial.legendre.legvander(np.random.default_rng(0).uniform(0, 1, 40), 119)
+    test = Columns.of(torch.tensor(A_test)[None])
+    system = System(Columns.of(torch.tensor(A)[None]), torch.tensor(y)[None], test=test)
+    widths, counts = range(1, 121, step), range(1, 41, step)
+    ridges = system.y.new_full((1, len(widths)), ridge)
+    narrow = System(Columns.of(torch.tensor(A[:, :15])[None]), system.y)
+    for paths, matrices in (
+        (fit_all(system, widths, ridges), [A[:, :width] for width in widths]),
+        (sample_path(narrow, counts, ridge), [A[:count, :15] for count in counts]),
+    ):
+        found = ranks_of(paths, len(matrices))
+        known = ~np.isnan(found)
+        assert ridge or known.all()
+        assert_allclose(found[known], np.array([*map(np.linalg.matrix_rank, matrices)])[known])
+
+
 def test_worked_leave_one_out_values():
     A, y = np.array([[1.0, 0, 1], [0, 1, 1]]), np.array([1.0, 2])
     assert_allclose(ddtorch.risk_curve(A, y, A, y, [3], loo=True).loo_mse, 1.5**2 / 2)
@@ -186,6 +215,7 @@ def test_a_batch_of_trials_with_different_ranks():
     for fits in fit_all(System(Columns.of(A), y), widths, A.new_zeros(len(A), 70)):
         for trial, (matrix, targets, test, _) in enumerate(problems):
             for j, width in enumerate(fits.widths):
+                assert fits.rank[trial, j] == np.linalg.matrix_rank(matrix[:, :width])
                 predicted = test[:, : fits.weights.shape[1]] @ fits.weights[trial, :, j].numpy()
                 expected = fit_predict(matrix[:, :width], targets, test[:, :width])
                 assert np.linalg.norm(predicted - expected) <= 1e-6 * np.linalg.norm(expected)

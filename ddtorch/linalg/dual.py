@@ -15,6 +15,7 @@ from ddtorch.linalg.system import (
     Fits,
     System,
     apply,
+    known_rank,
     solve_triangular,
     squares,
     trusted_cholesky,
@@ -29,7 +30,7 @@ class _Whitening:
     """
 
     def __init__(self, system: System, spectrum: Spectrum, ridge: float, width: int) -> None:
-        self.dropped = spectrum.values == 0
+        self.dropped, self.rank = spectrum.values == 0, spectrum.rank[:, None]
         variances = torch.where(self.dropped, torch.inf, spectrum.values.square() + ridge)
         self.penalty = ridge / variances
         self.matrix = (spectrum.left * variances.rsqrt()[:, None]).mT
@@ -95,6 +96,10 @@ class _Path:
             return train, loo_sse(residuals, slack, duals, diagonal, white.cutoff[..., None])
         return train, squares(duals / diagonal[..., None])
 
+    def _rank(self, like: torch.Tensor) -> torch.Tensor:
+        rank = self.whitening.rank if self.whitening else self.system.rows
+        return known_rank(rank, torch.full_like(like, self.ridge))
+
     def _diagonals(self, update: Update) -> torch.Tensor:
         """(T, samples, b + 1): the diagonal of G⁻¹ after 0, 1, … b columns of the block."""
         units = identity(self.system.rows, self.y)[None]
@@ -112,7 +117,8 @@ class _Path:
             served = widths[index.start : index.stop]
             weights = self.columns.transposed_times(joined, served)
             left_out = torch.cat(loo, 1) if self.system.loo else None
-            yield Fits(index, served, torch.cat(train, 1), weights, left_out)
+            errors = torch.cat(train, 1)
+            yield Fits(index, served, errors, weights, left_out, rank=self._rank(errors))
 
     def _kernel_pays(self, widths: Sequence[int]) -> bool:
         """Whether predicting through A_test Aᵀ takes fewer operations than through weights."""
@@ -155,7 +161,8 @@ class _Path:
                     norm = (duals * self.y[:, :, None]).sum((1, 3))  # ‖x‖² = yᵀα − λ‖α‖²
                     norm -= self.ridge * squares(self._to_samples(duals)) if self.ridge else 0
                     shaped = predictions.unflatten(2, duals.shape[2:])
-                    yield Fits(index, served, train, None, loo, shaped, norm.clamp(min=0))
+                    norm, rank = norm.clamp(min=0), self._rank(train)
+                    yield Fits(index, served, train, None, loo, shaped, norm, rank=rank)
                     continue
                 if self.waiting and index.stop - self.waiting[0][0] > capacity:
                     yield from self._flush(widths)

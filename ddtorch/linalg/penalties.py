@@ -13,6 +13,7 @@ from ddtorch.linalg.system import (
     Fits,
     System,
     apply,
+    known_rank,
     solve_triangular,
     squares,
     trusted_cholesky,
@@ -100,7 +101,8 @@ class _Width:
             residuals = ridges[:, None, :, None] * solved
             if diagonal is not None:
                 loo = squares(system.to_samples(solved) / diagonal[..., None])
-        return Fits(range(count), widths, squares(residuals), weights, loo)
+        rank = known_rank(min(self.width, system.rows), ridges)
+        return Fits(range(count), widths, squares(residuals), weights, loo, rank=rank)
 
     def modes_in_use(self, ridges: torch.Tensor) -> torch.Tensor:
         """(Σw)²/Σw² for the n weights w = λ/(s² + λ) that leave-one-out gives A's modes."""
@@ -144,6 +146,7 @@ def _merged(batch: list[Fits]) -> Fits:
         torch.cat([fits.train_sse for fits in batch], 1),
         torch.cat(padded, 2),
         torch.cat(loo, 1) if loo else None,
+        rank=torch.cat([fits.rank for fits in batch if fits.rank is not None], 1),
     )
 
 

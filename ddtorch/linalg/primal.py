@@ -24,6 +24,7 @@ from ddtorch.linalg.system import (
     System,
     apply,
     inverse_traces,
+    known_rank,
     solve_triangular,
     squared_lengths,
     squares,
@@ -31,7 +32,7 @@ from ddtorch.linalg.system import (
     trusted_cholesky,
 )
 
-_PER_TRIAL = ("train_sse", "weights", "loo_sse")
+_PER_TRIAL = ("train_sse", "weights", "loo_sse", "rank")
 _CLEAR_SLACK = 0.01  # 1 − leverage, far above what a Gram matrix's rounding adds to it
 
 
@@ -167,7 +168,8 @@ class _Factor:
                     self.system.y[:, :, None] - apply(self.matrix[..., :widest], weights)
                 )
         loo = self._loo(kept, ordered, widths, ranks, nulls) if self.system.loo else None
-        return Fits(index, widths, train, weights, loo)
+        rank = known_rank(train.new_tensor(ranks), torch.full_like(train, self.ridge))
+        return Fits(index, widths, train, weights, loo, rank=rank)
 
     def _loo(
         self,

@@ -16,6 +16,7 @@ from ddtorch.linalg.system import (
     System,
     apply,
     inverse_traces,
+    known_rank,
     solve_triangular,
     squares,
     trusted_cholesky,
@@ -43,8 +44,11 @@ def _few_rows(
 
 def _many_rows(
     system: System, counts: Sequence[int], first: int, ridge: float
-) -> Iterator[tuple[int, torch.Tensor]]:
-    """Recursive least squares from a Cholesky factor of AᵀA + λI, a block of rows at a time."""
+) -> Iterator[tuple[int, torch.Tensor, torch.Tensor | None]]:
+    """Recursive least squares from a Cholesky factor of AᵀA + λI, a block of rows at a time.
+
+    Yields the position of the first fit, the weights, and the rank unless it is full.
+    """
     matrix, y = system.columns.whole(), system.y
     trials, _, width = matrix.shape
     gram, moment = y.new_zeros(trials, width, width), y.new_zeros(trials, width, y.shape[2])
@@ -65,10 +69,11 @@ def _many_rows(
             for chunk in system.chunks(last - first, width):
                 lengths = [later - count for later in counts[first:last][chunk]]
                 weights, _ = update.solve(moment, lengths, y[:, count : counts[last - 1]])
-                yield first + chunk.start, weights
+                yield first + chunk.start, weights, None
         else:
             alone = System(Columns.of(matrix[:, :count]), y[:, :count])
-            yield first, fit_one(alone, y.new_full((trials,), ridge))[0][:, :, None]
+            weights, fits = fit_one(alone, y.new_full((trials,), ridge))
+            yield first, weights[:, :, None], fits.rank
         first = last
 
 
@@ -76,17 +81,22 @@ def sample_path(system: System, counts: Sequence[int], ridge: float) -> Iterator
     """Fit all the columns on the first `counts[j]` rows, for ascending counts."""
     width = system.columns.count
 
-    def finished(first: int, weights: torch.Tensor) -> Fits:
+    def finished(first: int, weights: torch.Tensor, rank: torch.Tensor | None = None) -> Fits:
         index = range(first, first + weights.shape[2])
         used = counts[first : index.stop]
         fitted = apply(system.columns.whole()[:, : used[-1]], weights)
         residuals = (system.y[:, : used[-1], None] - fitted) * prefixes(used[-1], used, weights)
-        return Fits(index, [width] * len(index), squares(residuals), weights)
+        train = squares(residuals)
+        if rank is None:
+            rank = known_rank(
+                train.new_tensor(used).clamp(max=width), torch.full_like(train, ridge)
+            )
+        return Fits(index, [width] * len(index), train, weights, rank=rank)
 
     done = 0
     if few := counts[: bisect_right(counts, width)]:
         for first, weights in _few_rows(system, few, ridge):
             done = first + weights.shape[2]
             yield finished(first, weights)
-    for first, weights in _many_rows(system, counts, done, ridge):
-        yield finished(first, weights)
+    for first, weights, rank in _many_rows(system, counts, done, ridge):
+        yield finished(first, weights, rank)

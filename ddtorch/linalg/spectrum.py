@@ -82,6 +82,11 @@ class Spectrum:
             found = Spectrum.by_gram(columns, outer(columns.whole().mT))
         return found or Spectrum.by_svd(columns.whole())
 
+    @property
+    def rank(self) -> torch.Tensor:
+        """How many singular values lie above the cut-off: (trials,), as float64."""
+        return (self.values > 0).sum(1).to(self.values)
+
     def to_weights(self, coordinates: torch.Tensor) -> torch.Tensor:
         """V z: (T, r, W, k) to (T, p, W, k)."""
         if not isinstance(self.right, Columns):
@@ -118,7 +123,8 @@ class Spectrum:
                 self.cutoff[..., None],
             )
         fits = weights.shape[2]
-        return Fits(range(fits), [weights.shape[1]] * fits, train, weights, loo)
+        rank = self.rank[:, None].expand(-1, fits)
+        return Fits(range(fits), [weights.shape[1]] * fits, train, weights, loo, rank=rank)
 
 
 def repeated_steps(rate: torch.Tensor, steps: float | torch.Tensor) -> torch.Tensor:

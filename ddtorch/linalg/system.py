@@ -76,6 +76,7 @@ class Fits:
     predictions: torch.Tensor | None = None  # (T, m, W, k)
     squared_norm: torch.Tensor | None = None  # (T, W)
     ridge: torch.Tensor | None = None  # (T, W), where the penalty was tuned
+    rank: torch.Tensor | None = None  # (T, W) float64; NaN where a penalty hid it from the route
 
     def at(self, positions: Sequence[int]) -> Fits:
         """The same fits, indexed within the larger request that `positions` came from."""
@@ -92,6 +93,14 @@ class Fits:
         squared = self.squared_norm if self.weights is None else squares(self.weights)
         assert squared is not None
         return squared.sqrt()
+
+
+def known_rank(rank: torch.Tensor | int, ridges: torch.Tensor) -> torch.Tensor:
+    """`rank` for each of the (trials, fits) penalties that is zero, and NaN for the others.
+
+    A penalty makes any Gram matrix regular, so factorising it says nothing of the rank.
+    """
+    return torch.where(ridges == 0, torch.zeros_like(ridges) + rank, torch.nan)
 
 
 def squares(values: torch.Tensor) -> torch.Tensor:
