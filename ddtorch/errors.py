@@ -5,5 +5,9 @@ class InputError(ValueError):
     """A setting, array or file cannot be used. The message names the cause and the mend."""
 
 
+class DamagedFile(InputError):
+    """A file that ddtorch wrote was cut short or altered since. The message names it."""
+
+
 class RankError(RuntimeError):
     """One of the processes of a distributed run ended early."""

@@ -8,10 +8,11 @@ from typing import Any, Literal
 
 from ddtorch.data import Data
 from ddtorch.errors import InputError
+from ddtorch.identity import point_id
 from ddtorch.lazy import torch
 from ddtorch.models import FeatureModel, Linear, LinearModel, Model
 from ddtorch.plot_settings import Plot
-from ddtorch.settings import Settings, digest, imported, require, setting
+from ddtorch.settings import Settings, imported, require, setting
 from ddtorch.solvers import Solver
 
 _COUNT = 2**31 - 1
@@ -170,7 +171,10 @@ class Point(Experiment):
     @cached_property
     def id(self) -> str:
         """Names these settings and this data, so that stored rows are never mixed up."""
-        return digest(self.identity)
+        model, data, solver = (
+            part.first_defaults() for part in (self.model, self.data, self.solver)
+        )
+        return point_id(self.identity, model | data | solver | self.first_defaults())
 
     def without(self, *keys: str) -> str:
         """Equal for points that differ only in these keys."""

@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
+import pickle
 import uuid
+import zipfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from ddtorch.errors import InputError
+from ddtorch.errors import DamagedFile, InputError
 from ddtorch.lazy import torch
 
 FORMAT_VERSION = 1
@@ -38,15 +40,40 @@ def check_version(content: Any, path: Path) -> None:
 
 
 def save_tensors(content: dict[str, Any], path: Path) -> None:
-    with atomic(path) as scratch, scratch.open("wb") as file:
-        torch.save({"format_version": FORMAT_VERSION, **content}, file)
+    """Write tensors and plain values, as a zip archive with a checksum of each member."""
+    wanted = torch.serialization.get_crc32_options()
+    torch.serialization.set_crc32_options(True)
+    try:
+        with atomic(path) as scratch, scratch.open("wb") as file:
+            torch.save({"format_version": FORMAT_VERSION, **content}, file)
+    except RuntimeError as error:
+        # After a failed write, torch fails again as it closes the archive, and hides the cause.
+        if isinstance(error.__context__, OSError):
+            raise error.__context__ from None
+        raise
+    finally:
+        torch.serialization.set_crc32_options(wanted)
 
 
 def load_tensors(path: Path) -> dict[str, Any]:
-    """Read tensors and plain values; nothing in the file can run code."""
-    try:
-        content: dict[str, Any] = torch.load(path, map_location="cpu", weights_only=True)
-    except Exception as error:
-        raise InputError(f"{path} is damaged, or holds more than tensors and values.") from error
+    """Read tensors and plain values; nothing in the file can run code.
+
+    Raises `DamagedFile` if it was cut short or altered.
+    """
+    with path.open("rb") as file:
+        try:
+            # torch writes the checksums, but does not look at them when it reads.
+            if member := zipfile.ZipFile(file).testzip():
+                raise zipfile.BadZipFile(f"{member} fails its checksum")
+            file.seek(0)
+            content: dict[str, Any] = torch.load(file, map_location="cpu", weights_only=True)
+        except pickle.UnpicklingError as error:
+            raise DamagedFile(f"{path} holds more than tensors and values.") from error
+        except MemoryError:
+            raise
+        except Exception as error:
+            raise DamagedFile(
+                f"{path} is damaged. Delete it, and run its command again."
+            ) from error
     check_version(content, path)
     return content

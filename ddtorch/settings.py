@@ -3,13 +3,12 @@
 from __future__ import annotations
 
 import hashlib
-import json
 import math
 import os
 import pkgutil
 import types
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field, fields
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import MISSING, dataclass, field, fields
 from functools import cache, cached_property
 from numbers import Real
 from pathlib import Path
@@ -18,6 +17,12 @@ from typing import Any, ClassVar, Literal, NamedTuple, Union, get_args, get_orig
 import numpy as np
 
 from ddtorch.errors import InputError
+from ddtorch.fingerprints import file_digest, fingerprint, is_library, is_library_name
+from ddtorch.identity import digest as digest
+from ddtorch.identity import first_defaults
+
+# Keys, at any depth, whose text may be the import path of the user's code.
+_IMPORT_PATHS = ("_target_", "optimizer", "schedule")
 
 
 def setting(
@@ -47,15 +52,23 @@ def imported(target: Any, key: str) -> Any:
         raise InputError(f"{key}={target} cannot be imported: {error}.") from error
 
 
-def digest(value: Any) -> str:
-    return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()[:16]
-
-
 class Options(dict[str, Any]):
     """Keyword arguments for another library's class, hashable so that settings stay so."""
 
     def __hash__(self) -> int:  # type: ignore[override]
-        return hash(digest(plain(self)))
+        return hash(frozenset(self))
+
+    def __eq__(self, other: object) -> bool:
+        # Comparing the values would fail on tensors, and would miss what a closure holds.
+        if self is other or not isinstance(other, Mapping) or self.keys() != other.keys():
+            return self is other
+        return all(
+            value is other[key] or fingerprint(value) == fingerprint(other[key])
+            for key, value in self.items()
+        )
+
+    def __ne__(self, other: object) -> bool:
+        return not self == other
 
 
 class Array:
@@ -90,18 +103,37 @@ class Array:
 
 
 def plain(value: Any) -> Any:
-    """The JSON form of a setting's value."""
+    """The JSON form of a setting's value. An object is its class's name and its fingerprint."""
     if value is None or isinstance(value, bool | int | float | str):
         return value
     if isinstance(value, Array):
         return value.values.tolist() if value.values.size <= 16 else value.label
     if isinstance(value, Mapping):
-        return {key: plain(item) for key, item in value.items()}
+        return {str(key): plain(item) for key, item in value.items()}
     if isinstance(value, tuple | list):
         return [plain(item) for item in value]
     if hasattr(value, "__qualname__"):
         return f"{value.__module__}.{value.__qualname__}"
-    return repr(value)
+    if isinstance(value, os.PathLike):
+        return str(value)
+    if isinstance(value, np.number | np.bool_) and np.isrealobj(value):
+        return value.item()
+    return f"{type(value).__name__}#{fingerprint(value)}"
+
+
+def _own_code(key: str, value: Any) -> Iterator[Any]:
+    """The user's functions and classes in a setting's value, which `plain` only names."""
+    if isinstance(value, str):
+        if key in _IMPORT_PATHS and "." in value and not is_library(value.partition(":")[0]):
+            yield imported(value, key)
+    elif isinstance(value, Mapping):
+        for name, item in value.items():
+            yield from _own_code(name, item)
+    elif isinstance(value, tuple | list):
+        for item in value:
+            yield from _own_code(key, item)
+    elif hasattr(value, "__qualname__") and not is_library_name(value):
+        yield value
 
 
 def alternatives(hint: Any) -> tuple[Any, ...]:
@@ -132,7 +164,7 @@ def _convert(value: Any, kind: Any) -> Any:
             return _REFUSED
         items = tuple(_convert(item, get_args(kind)[0]) for item in value)
         return _REFUSED if any(item is _REFUSED for item in items) else items
-    if isinstance(value, kind):
+    if kind is Any or isinstance(value, get_origin(kind) or kind):
         return value
     if kind is str and isinstance(value, os.PathLike | int) and not isinstance(value, bool):
         return str(value)
@@ -187,6 +219,20 @@ def _keys(cls: type) -> dict[str, Key]:
 schema: Callable[[type], dict[str, Key]] = cache(_keys)
 
 
+def default_identity(cls: type[Settings]) -> dict[str, Any]:
+    """Each dotted key of a settings class that can change a result, with today's default."""
+    defaults = {
+        f.name: f.default if f.default_factory is MISSING else f.default_factory()
+        for f in fields(cls)
+        if f.metadata.get("identity", True)
+    }
+    return {
+        cls.prefix + name: plain(default)
+        for name, default in defaults.items()
+        if default is not MISSING and not isinstance(default, Settings)
+    }
+
+
 @dataclass(frozen=True, kw_only=True)
 class Settings:
     """Converts and range-checks each field, then calls `validate`."""
@@ -210,14 +256,42 @@ class Settings:
             return str(vars(cls).get("name", cls.__name__.lower()))
         return f"{cls.__module__}.{cls.__qualname__}"
 
+    @classmethod
+    def owner(cls) -> str:
+        """The class as the command line chooses it, such as "model=mlp"."""
+        return f"{cls.prefix[:-1]}={cls.label()}" if cls.prefix else "experiment"
+
+    @classmethod
+    @cache
+    def first_defaults(cls) -> dict[str, Any]:
+        """The keys that a point's id leaves out while they have these values."""
+        owners = [base.owner() for base in cls.__mro__ if issubclass(base, Settings)]
+        return first_defaults(owners, default_identity(cls))
+
     def own_identity(self) -> dict[str, Any]:
-        return {
-            self.prefix + name: plain(getattr(self, name))
-            for name, (_, _, limits) in schema(type(self)).items()
-            if limits.get("identity", True) and not isinstance(getattr(self, name), Settings)
-        }
+        """This object's own keys. Where one names the user's code, `KEY.code` is a hash of it."""
+        identity = {}
+        for name, (default, _, limits) in schema(type(self)).items():
+            value = getattr(self, name)
+            if not limits.get("identity", True) or isinstance(value, Settings):
+                continue
+            if value is None or type(value) in (bool, int, float):
+                identity[self.prefix + name] = value
+                continue
+            identity[self.prefix + name] = plain(value)
+            if value is not default and (code := list(_own_code(name, value))):
+                identity[f"{self.prefix}{name}.code"] = fingerprint(code)
+        return identity
 
     @cached_property
     def identity(self) -> dict[str, Any]:
-        """Every dotted key that can change a result, with its value."""
-        return {self.prefix.rstrip("."): self.label(), **self.own_identity()}
+        """Every dotted key that can change a result, with its value.
+
+        A user's own class adds a hash of its code and of the files that its keys name.
+        """
+        identity = {self.prefix.rstrip("."): self.label(), **self.own_identity()}
+        if not is_library(type(self).__module__):
+            named = [value for value in identity.values() if isinstance(value, str)]
+            files = [file_digest(Path(name)) for name in named if os.path.isfile(name)]  # noqa: PTH113
+            identity[f"{self.prefix}code"] = fingerprint([type(self), files])
+        return identity
