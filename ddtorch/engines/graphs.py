@@ -1,0 +1,196 @@
+"""Replaying a training step from a CUDA graph, which launches all of its kernels at once.
+
+A small step keeps a GPU waiting for Python. A graph records the step's kernels with the addresses
+and the numbers that they were given, so it stays right only while the step changes its tensors in
+place and its Python values stay as they were. Each graph is therefore held against the step itself
+before it is used, and whatever cannot be recorded goes on as plain steps.
+"""
+
+from __future__ import annotations
+
+import warnings
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.optim import Optimizer
+
+Work = Callable[[], object]
+_WARM_UP = 3  # plain steps first: they make the optimiser's state and the libraries' workspaces
+_TOLERANCE = 0.05  # of a step's change; kernels that add in no fixed order differ by far less
+
+
+def _record_on_cuda(work: Work) -> Work:
+    graph = torch.cuda.CUDAGraph()
+    # The outer block restores the current stream, which `graph` omits when a capture fails.
+    with torch.cuda.stream(torch.cuda.current_stream()), torch.cuda.graph(graph):
+        work()
+    return graph.replay
+
+
+# For each kind of device that has graphs: record some work, and return what replays it.
+RECORDERS: dict[str, Callable[[Work], Work]] = {"cuda": _record_on_cuda}
+
+
+def graphed(
+    step: Callable[..., object], optimizers: Sequence[Optimizer], buffers: Sequence[Tensor] = ()
+) -> Callable[..., object]:
+    """`step`, replayed from graphs where the device has them, and otherwise as it is.
+
+    `step` takes tensors, such as the rows of a batch, and its result is ignored. It may change
+    only the optimisers' parameters and state, and `buffers`. Optimisers from outside torch are
+    never recorded, since they may count their steps in Python.
+    """
+    device = optimizers[0].param_groups[0]["params"][0].device
+    from_torch = all(type(each).__module__.startswith("torch.optim.") for each in optimizers)
+    if device.type in RECORDERS and from_torch:
+        return GraphedStep(step, optimizers, buffers, RECORDERS[device.type])
+    return step
+
+
+@dataclass
+class _Recording:
+    arguments: list[Tensor]  # the graph reads its arguments from these
+    plain_steps: int = 0
+    replay: Work | None = None
+
+
+class GraphedStep:
+    """Keeps a graph for each shape of the arguments, and starts anew when a schedule changes
+    the optimisers' settings. `replays` counts the steps that a graph took."""
+
+    def __init__(
+        self,
+        step: Callable[..., object],
+        optimizers: Sequence[Optimizer],
+        buffers: Sequence[Tensor],
+        record: Callable[[Work], Work],
+    ) -> None:
+        self.step, self.optimizers, self.buffers, self.record = step, optimizers, buffers, record
+        self.replays, self.gave_up = 0, False
+        self._settings: list[dict[str, Any]] = []
+        self._recordings: dict[tuple[torch.Size, ...], _Recording] = {}
+
+    def __call__(self, *arguments: Tensor) -> None:
+        if self.gave_up:
+            self._plain_step(arguments)
+            return
+        recording = self._recording_for(arguments)
+        for held, argument in zip(recording.arguments, arguments, strict=True):
+            held.copy_(argument)
+        if recording.replay:
+            recording.replay()
+            self.replays += 1
+        elif recording.plain_steps < _WARM_UP:
+            self._plain_step(recording.arguments)
+            recording.plain_steps += 1
+        else:
+            self._step_and_record(recording)
+
+    def _recording_for(self, arguments: Sequence[Tensor]) -> _Recording:
+        settings = [
+            group | {"params": None} for each in self.optimizers for group in each.param_groups
+        ]
+        if settings != self._settings:
+            self._settings, self._recordings = settings, {}
+        shapes = tuple(argument.shape for argument in arguments)
+        if shapes not in self._recordings:
+            self._recordings[shapes] = _Recording(
+                [each.new_empty(each.shape) for each in arguments]
+            )
+        return self._recordings[shapes]
+
+    def _plain_step(self, arguments: Sequence[Tensor]) -> None:
+        with _counting_on_device(self.optimizers):
+            self.step(*arguments)
+
+    def _state(self) -> list[Tensor]:
+        tensors = list(self.buffers)
+        for optimizer in self.optimizers:
+            for group in optimizer.param_groups:
+                for parameter in group["params"]:
+                    tensors += [parameter, *optimizer.state.get(parameter, {}).values()]
+        return [tensor.detach() for tensor in tensors if torch.is_tensor(tensor)]
+
+    def _restore(self, values: Sequence[Tensor]) -> None:
+        for tensor, value in zip(self._state(), values, strict=True):
+            tensor.copy_(value)
+
+    def _step_and_record(self, recording: _Recording) -> None:
+        """Take one plain step. From the same state, try a graph, and keep it if it agrees."""
+        before = [tensor.clone() for tensor in self._state()]
+        failure = None
+        try:
+            replay = self.record(lambda: self._plain_step(recording.arguments))
+            self._restore(before)  # recording runs whatever the step does off the device
+            replay()
+            replayed = [tensor.clone() for tensor in self._state()]
+        except Exception as error:
+            failure = str(error).partition("\n")[0] or type(error).__name__
+        self._restore(before)
+        self._plain_step(recording.arguments)
+        if not failure and not all(map(_agree, before, self._state(), replayed)):
+            failure = "a replayed step differs from a plain one"
+        if failure:
+            self.gave_up, self._recordings = True, {}
+            warnings.warn(f"Training goes on without CUDA graphs: {failure}", stacklevel=2)
+        else:
+            recording.replay = replay
+
+
+def _agree(before: Tensor, plain: Tensor, replayed: Tensor) -> bool:
+    """Whether two steps from `before` end alike. What has overflowed is left out."""
+    rounding = torch.finfo(plain.dtype).eps if plain.is_floating_point() else 0
+    finite = plain.isfinite() & before.isfinite()
+    before, plain, replayed = (each.double().where(finite, 0) for each in (before, plain, replayed))
+    allowed = _TOLERANCE * (plain - before).norm() + rounding * plain.norm()
+    return bool((replayed - plain).norm() <= allowed)
+
+
+@contextmanager
+def _counting_on_device(optimizers: Sequence[Optimizer]) -> Iterator[None]:
+    """Have Adam and its kin count their steps on the GPU, where a graph can advance the count.
+
+    The flag is cleared afterwards, so that a checkpoint can be resumed on a CPU.
+    """
+    groups = []
+    for optimizer in optimizers:
+        for group in optimizer.param_groups:
+            if group.get("capturable") is False and group["params"][0].is_cuda:
+                groups.append(group)
+                group["capturable"] = True
+                for parameter in group["params"]:
+                    state = optimizer.state.get(parameter, {})
+                    state |= {name: value.to(parameter.device) for name, value in state.items()}
+    try:
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", "This instance was constructed with capturable")
+            yield
+    finally:
+        for group in groups:
+            group["capturable"] = False
+
+
+class Lanes:
+    """A stream for each of several independent pieces of work, so that a GPU overlaps them.
+    On a CPU they run in turn."""
+
+    def __init__(self, count: int, device: str) -> None:
+        self.backend = torch.get_device_module(device)
+        self.streams = [self.backend.Stream() for _ in range(count)]
+
+    def run(self, works: Sequence[Work]) -> None:
+        """Each starts after all that was queued before, and ends before all that comes after."""
+        main, started = self.backend.current_stream(), []
+        try:
+            for stream, work in zip(self.streams, works, strict=True):
+                stream.wait_stream(main)
+                started.append(stream)
+                with self.backend.stream(stream):
+                    work()
+        finally:  # a capture can end only once its streams have joined
+            for stream in started:
+                main.wait_stream(stream)
