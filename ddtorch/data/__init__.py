@@ -2,8 +2,20 @@
 
 from ddtorch.data.base import Data, Problem
 from ddtorch.data.gaussian import Gaussian
-from ddtorch.data.images import MNIST, Digits, FashionMNIST
+from ddtorch.data.images import CIFAR10, MNIST, Digits, FashionMNIST
+from ddtorch.data.mnist1d import MNIST1D
 from ddtorch.data.table import Table
 from ddtorch.data.wave import Wave
 
-__all__ = ["MNIST", "Data", "Digits", "FashionMNIST", "Gaussian", "Problem", "Table", "Wave"]
+__all__ = [
+    "CIFAR10",
+    "MNIST",
+    "MNIST1D",
+    "Data",
+    "Digits",
+    "FashionMNIST",
+    "Gaussian",
+    "Problem",
+    "Table",
+    "Wave",
+]

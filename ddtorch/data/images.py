@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-import os
+import math
 from dataclasses import dataclass, replace
 from functools import cache
 from importlib.util import find_spec
@@ -11,21 +11,34 @@ from typing import ClassVar
 
 import numpy as np
 
-from ddtorch.data import idx
+from ddtorch.data import cifar, idx
 from ddtorch.data.base import Data, Problem
+from ddtorch.data.downloads import data_folder
 from ddtorch.draws import Draws
 from ddtorch.lazy import torch
 from ddtorch.linalg.columns import Columns
 from ddtorch.settings import require, setting
 
-Sample = tuple[np.ndarray, np.ndarray]  # pixels (T or 1, rows, d) and labels (T or 1, rows)
+# Pixels (trials, rows, inputs) and labels (trials, rows). What all trials share is held once.
+Sample = tuple[np.ndarray, np.ndarray]
 
 
 @dataclass(frozen=True, kw_only=True)
 class Images(Data):
-    brightest: ClassVar[int]
+    """Images in ten classes. A subclass gives their shape, their scale and `split`."""
+
+    brightest: ClassVar[int]  # pixels are divided by this
+    shape: ClassVar[tuple[int, ...]]  # (channels, height, width), or (channels, length)
 
     pairs: bool = setting(False, "two classes to a task; implied by tasks > 1")
+
+    @property
+    def input_shape(self) -> tuple[int, ...]:
+        return self.shape
+
+    @property
+    def inputs(self) -> int:
+        return math.prod(self.shape)
 
     @property
     def outputs(self) -> int:
@@ -50,9 +63,11 @@ class Images(Data):
         )
 
     def candidates(self, labels: np.ndarray, task: int) -> np.ndarray:
+        """The positions of the rows that belong to a task."""
         return np.flatnonzero(labels // 2 == task) if self.pairs else np.arange(len(labels))
 
     def split(self, draws: Draws) -> tuple[Sample, Sample]:
+        """The training samples, then the test samples."""
         raise NotImplementedError
 
     def sample(self, draws: Draws) -> Problem:
@@ -80,16 +95,17 @@ def _digits() -> Sample:
 
 @dataclass(frozen=True, kw_only=True)
 class Digits(Images):
-    """The 1,797 8 × 8 digits of Alpaydin and Kaynak that ship with scikit-learn."""
+    """The 1,797 8 × 8 digits of Alpaydin and Kaynak that ship with scikit-learn.
+
+    >>> Digits(n=300).input_shape
+    (1, 8, 8)
+    """
 
     brightest: ClassVar[int] = 16
+    shape: ClassVar[tuple[int, ...]] = (1, 8, 8)
 
     n: int | tuple[int, ...] = setting(500, "training samples", least=1)
     n_test: int = setting(500, "test samples, a fifth of them per pair", least=5, most=1770)
-
-    @property
-    def inputs(self) -> int:
-        return 64
 
     @property
     def test_rows(self) -> int:
@@ -108,10 +124,48 @@ class Digits(Images):
 
 
 @dataclass(frozen=True, kw_only=True)
-class MNIST(Images):
-    """The handwritten digits of LeCun, Cortes and Burges."""
+class StoredImages(Images):
+    """A set with fixed training and test files, read from a folder or else downloaded to it."""
 
     brightest: ClassVar[int] = 255
+    folder_name: ClassVar[str]
+
+    n: int | tuple[int, ...] = setting(1000, "training samples", least=1)
+    n_test: int = setting(10_000, "test samples", least=1, most=10_000)
+    root: str | None = setting(
+        None, "holds a folder named as the set: $DDTORCH_DATA, else the cache", identity=False
+    )
+
+    @property
+    def test_rows(self) -> int:
+        return self.n_test
+
+    def read(self, folder: Path) -> tuple[np.ndarray, ...]:
+        """The training images (rows, inputs) and labels (rows,), then the test set's."""
+        raise NotImplementedError
+
+    def prepare(self) -> None:
+        self.read(data_folder(self.root, self.folder_name))
+
+    def split(self, draws: Draws) -> tuple[Sample, Sample]:
+        folder = data_folder(self.root, self.folder_name)
+        pixels, labels, test_pixels, test_labels = self.read(folder)
+        rows, n = self.candidates(labels, draws.task), self.samples(draws.task)
+        train = np.stack([rng.permutation(rows)[:n] for rng in draws.generators("train")])
+        test = self.candidates(test_labels, draws.task)[None, : self.n_test]
+        return (pixels[train], labels[train]), (test_pixels[test], test_labels[test])
+
+
+@dataclass(frozen=True, kw_only=True)
+class MNIST(StoredImages):
+    """The handwritten digits of LeCun, Cortes and Burges.
+
+    >>> MNIST(n=4000, label_noise=0.2).input_shape
+    (1, 28, 28)
+    """
+
+    shape: ClassVar[tuple[int, ...]] = (1, 28, 28)
+    folder_name: ClassVar[str] = "mnist"
     source: ClassVar[idx.Source] = idx.Source(
         "https://ossci-datasets.s3.amazonaws.com/mnist/",
         (
@@ -121,50 +175,22 @@ class MNIST(Images):
             "ff7bcfd416de33731a308c3f266cc351222c34898ecbeaf847f06e48f7ec33f2",
         ),
     )
-    folder_name: ClassVar[str] = "mnist"
-
-    n: int | tuple[int, ...] = setting(1000, "training samples", least=1)
-    n_test: int = setting(10_000, "test samples", least=1, most=10_000)
-    root: str | None = setting(
-        None,
-        "holds mnist/ and fashion_mnist/: $DDTORCH_DATA, else the user's cache",
-        identity=False,
-    )
-
-    @property
-    def inputs(self) -> int:
-        return 784
-
-    @property
-    def test_rows(self) -> int:
-        return self.n_test
 
     @property
     def pool_rows(self) -> int:
         return 11_263 if self.pairs else 60_000  # the fours and fives are the fewest
 
-    def _arrays(self) -> tuple[np.ndarray, ...]:
-        root = self.root or os.environ.get("DDTORCH_DATA")
-        if not root:
-            import pooch
-
-            root = str(pooch.os_cache("ddtorch"))
-        return idx.load(self.source, Path(root).expanduser() / self.folder_name)
-
-    def prepare(self) -> None:
-        self._arrays()
-
-    def split(self, draws: Draws) -> tuple[Sample, Sample]:
-        pixels, labels, test_pixels, test_labels = self._arrays()
-        rows, n = self.candidates(labels, draws.task), self.samples(draws.task)
-        train = np.stack([rng.permutation(rows)[:n] for rng in draws.generators("train")])
-        test = self.candidates(test_labels, draws.task)[None, : self.n_test]
-        return (pixels[train], labels[train]), (test_pixels[test], test_labels[test])
+    def read(self, folder: Path) -> tuple[np.ndarray, ...]:
+        return idx.load(self.source, folder)
 
 
 @dataclass(frozen=True, kw_only=True)
 class FashionMNIST(MNIST):
-    """The clothing images of Xiao, Rasul and Vollgraf."""
+    """The clothing images of Xiao, Rasul and Vollgraf, in MNIST's format.
+
+    >>> FashionMNIST().inputs
+    784
+    """
 
     name: ClassVar[str] = "fashion_mnist"
     folder_name: ClassVar[str] = "fashion_mnist"
@@ -177,3 +203,34 @@ class FashionMNIST(MNIST):
             "0402a96d92fd2663957122ceb108a494c5af83dab82d92729df917d7dec38c34",
         ),
     )
+
+
+@dataclass(frozen=True, kw_only=True)
+class CIFAR10(StoredImages):
+    """The small colour photographs of Krizhevsky, Nair and Hinton.
+
+    >>> CIFAR10(n=50_000).input_shape
+    (3, 32, 32)
+    """
+
+    shape: ClassVar[tuple[int, ...]] = (3, 32, 32)
+    folder_name: ClassVar[str] = "cifar10"
+    source: ClassVar[cifar.Source] = cifar.Source(
+        "https://www.cs.toronto.edu/~kriz/",
+        "c4a38c50a1bc5f3a1c5537f2155ab9d68f9f25eb1ed8d9ddda3db29a59bca1dd",
+        (
+            "cee916563c9f80d84e3cc88e17fdc0941787f1244f00a67874d45b261883ada5",
+            "a591ca11fa1708a91ee40f54b3da4784ccd871ecf2137de63f51ada8b3fa57ed",
+            "bbe8596564c0f86427f876058170b84dac6670ddf06d79402899d93ceea26f67",
+            "014e562d6e23c72197cc727519169a60359f5eccd8945ad5a09d710285ff4e48",
+            "755304fc0b379caeae8c14f0dac912fbc7d6cd469eb67a1029a08a39453a9add",
+            "8e2eb146ae340b09e24670f29cabc6326dba54da8789dab6768acf480273f65b",
+        ),
+    )
+
+    @property
+    def pool_rows(self) -> int:
+        return 10_000 if self.pairs else 50_000
+
+    def read(self, folder: Path) -> tuple[np.ndarray, ...]:
+        return cifar.load(self.source, folder)
