@@ -5,7 +5,8 @@ while it has its *first default*, the one that it was added with, and rows store
 existed keep their ids. If the default changes later, the new one is no longer the first, and is
 hashed like any other value. `first_defaults.json` remembers them.
 
-The keys of format 1 are hashed whatever their values, as they were then.
+The keys of format 1 are hashed whatever their values, as they were then. A default that
+hides behind `null` is not in the settings, so changing one needs an entry in `corrections.py`.
 """
 
 from __future__ import annotations
@@ -16,6 +17,8 @@ from collections.abc import Mapping, Sequence
 from functools import cache
 from pathlib import Path
 from typing import Any
+
+from ddtorch.corrections import changed_fits
 
 RECORD = Path(__file__).with_name("first_defaults.json")
 
@@ -51,14 +54,28 @@ def first_defaults(owners: Sequence[str], defaults: Mapping[str, Any]) -> dict[s
     return firsts
 
 
+def _hashed(settings: Mapping[str, Any], firsts: Mapping[str, Any], corrected: list[str]) -> str:
+    kept = {**settings, "corrections": corrected} if corrected else dict(settings)
+    for key, first in firsts.items():
+        if key in kept and kept[key] == first:
+            del kept[key]
+    return digest(kept)
+
+
 def point_id(settings: Mapping[str, Any], firsts: Mapping[str, Any]) -> str:
     """The id of the point with these dotted keys, given its `first_defaults`.
 
     >>> point_id({"width": 5, "new": 1}, {"new": 1}) == point_id({"width": 5}, {})
     True
     """
-    hashed = dict(settings)
-    for key, first in firsts.items():
-        if key in hashed and hashed[key] == first:
-            del hashed[key]
-    return digest(hashed)
+    return _hashed(settings, firsts, changed_fits(settings))
+
+
+def earlier_ids(settings: Mapping[str, Any], firsts: Mapping[str, Any]) -> list[str]:
+    """The ids that the same point had in earlier releases. Its rows replace theirs."""
+    corrected = changed_fits(settings)
+    ids = [_hashed(settings, firsts, corrected[:count]) for count in range(len(corrected))]
+    by_name = {key: value for key, value in settings.items() if not key.endswith(".code")}
+    if len(by_name) < len(settings):  # format 1 knew the user's code by its name only
+        ids.append(_hashed(by_name, firsts, []))
+    return ids

@@ -3,16 +3,18 @@
 from __future__ import annotations
 
 import json
-import zipfile
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Collection, Iterable, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from ddtorch.errors import InputError
-from ddtorch.files import FORMAT_VERSION, atomic, check_version
+from ddtorch import corrections, migrations
+from ddtorch.experiment import Point
+from ddtorch.files import FORMAT_VERSION, atomic, check_version, checked_archive
+from ddtorch.identity import earlier_ids
 from ddtorch.job import Job, Table
 
 
@@ -33,13 +35,33 @@ def concatenated(tables: Sequence[Table]) -> Table:
     }
 
 
+def _selected(table: Table, rows: np.ndarray) -> Table:
+    return {name: values[rows] for name, values in table.items()}
+
+
+def replaced_by(points: Iterable[Point]) -> frozenset[str]:
+    """The ids that these points had before a correction, for `Part.replaces`."""
+    ids = []
+    for point in points:
+        owners = point, point.model, point.data, point.solver
+        firsts = {key: first for each in owners for key, first in each.first_defaults().items()}
+        ids += earlier_ids(point.identity, firsts)
+    return frozenset(ids)
+
+
 @dataclass(frozen=True)
 class Part:
-    """`points` maps each point's id to its settings and sizes. In every table, `point` is an id."""
+    """The results of one job.
+
+    `points` maps each point's id to its settings and sizes. `tables` has "rows", with a row for
+    each point and trial, and perhaps "history" and "tasks". In each, the column `point` is an id.
+    """
 
     name: str
     points: dict[str, dict[str, Any]]
-    tables: dict[str, Table]  # "rows", and perhaps "history" and "tasks"
+    tables: dict[str, Table]
+    replaces: frozenset[str] = frozenset()  # ids whose rows these have made obsolete
+    revision: int = corrections.REVISION
 
     @staticmethod
     def of(job: Job) -> Part:
@@ -55,10 +77,45 @@ class Part:
             for p in job.points
         }
         name = f"{job.id}-failed" if "reason" in rows else job.id
-        return Part(name, points, {"rows": rows, **tables})
+        return Part(name, points, {"rows": rows, **tables}, replaced_by(job.points))
+
+    @property
+    def file_name(self) -> str:
+        """A job that is repeated after a correction must not overwrite its earlier rows."""
+        return f"{self.name}.{self.revision}.npz" if self.revision else f"{self.name}.npz"
+
+    @cached_property
+    def outdated(self) -> frozenset[str]:
+        """The points whose rows here a later correction has found wrong."""
+        rows, found = self.tables["rows"], set()
+        order = rows["point"].argsort(kind="stable")
+        ids = rows["point"][order]
+        for point, keys in self.points.items():
+            if later := corrections.since(self.revision, keys):
+                own = order[ids.searchsorted(point) : ids.searchsorted(point, "right")]
+                checks = (each.is_wrong for each in later)
+                if any(not check or check(keys, _selected(rows, own)) for check in checks):
+                    found.add(point)
+        return frozenset(found)
+
+    def without(self, points: Collection[str]) -> Part:
+        """The same part, less these points and their rows."""
+        if not points:
+            return self
+        return replace(
+            self,
+            points={point: keys for point, keys in self.points.items() if point not in points},
+            tables={
+                name: _selected(table, ~np.isin(table["point"], list(points)))
+                for name, table in self.tables.items()
+            },
+        )
 
     def save(self, folder: Path) -> None:
-        first = next(iter(self.points.values()))
+        """Write an .npz file: a JSON header, each table's numbers as one matrix, and its text."""
+        everyone = list(self.points.values())
+        common = set(everyone[0]).intersection(*everyone)
+        shared = {key: value for key, value in everyone[0].items() if key in common}
         arrays: dict[str, Any] = {}
         numeric = {}
         for name, table in self.tables.items():
@@ -68,31 +125,39 @@ class Part:
                 arrays[f"{name}.{column}"] = table[column]
         header = {
             "format_version": FORMAT_VERSION,
-            "settings": first,
+            "revision": self.revision,
+            "replaces": sorted(self.replaces),
+            "settings": shared,
             "points": {
-                point: {key: value for key, value in own.items() if first[key] != value}
-                for point, own in self.points.items()
+                point: {k: v for k, v in keys.items() if k not in common or shared[k] != v}
+                for point, keys in self.points.items()
             },
             "numeric": numeric,
         }
-        with atomic(folder / f"{self.name}.npz") as scratch, scratch.open("wb") as file:
+        with atomic(folder / self.file_name) as scratch, scratch.open("wb") as file:
             np.savez(file, header=json.dumps(header).encode(), **arrays)
 
     @staticmethod
-    def load(path: Path) -> Part:
-        try:
-            with np.load(path, allow_pickle=False) as archive:
+    def load(path: Path) -> Part | None:
+        """The part in a file, or None for a sound .npz file that is somebody else's."""
+        with checked_archive(path, "Move or delete it: a rerun computes what is missing.") as file:
+            with np.load(file, allow_pickle=False) as archive:
+                if "header" not in archive or "rows" not in archive:
+                    return None
                 arrays = dict(archive)
             header = json.loads(arrays.pop("header").item())
-        except (ValueError, KeyError, EOFError, zipfile.BadZipFile) as error:
-            raise InputError(f"{path} is damaged. Delete it to compute its rows again.") from error
-        check_version(header, path)
-        tables = {
-            name: dict(zip(columns, arrays.pop(name), strict=True))
-            for name, columns in header["numeric"].items()
-        }
-        for key, values in arrays.items():
-            name, column = key.split(".")
-            tables[name][column] = values
-        points = {point: header["settings"] | own for point, own in header["points"].items()}
-        return Part(path.stem, points, tables)
+            check_version(header, path)
+            header = migrations.part(header)
+            tables = {
+                name: dict(zip(columns, arrays.pop(name), strict=True))
+                for name, columns in header["numeric"].items()
+            }
+            for key, values in arrays.items():
+                name, column = key.split(".", 1)
+                tables[name][column] = values
+            points = {point: header["settings"] | own for point, own in header["points"].items()}
+            rows = tables["rows"]
+            if not len(rows["point"]) == len(rows["trial"]) == len(rows["status"]) >= len(points):
+                raise ValueError("rows are missing")
+            name = path.name.partition(".")[0]
+            return Part(name, points, tables, frozenset(header["replaces"]), header["revision"])

@@ -10,14 +10,16 @@ from typing import Any
 
 import numpy as np
 
-from ddtorch import models
+from ddtorch import corrections, migrations, models
 from ddtorch.arrays import as_matrix
 from ddtorch.data import table_columns as cells
 from ddtorch.data.table_files import read_table
-from ddtorch.files import atomic, load_tensors, save_tensors
+from ddtorch.errors import DamagedFile
+from ddtorch.files import load_tensors, save_tensors
 from ddtorch.job import Job
 from ddtorch.lazy import pd, torch
 from ddtorch.models.base import Model, State
+from ddtorch.results.folder import own_file, remove_own
 from ddtorch.settings import require
 
 
@@ -32,24 +34,42 @@ def on_cpu(value: Any) -> Any:
     )
 
 
+def _path(out: Path, point: str) -> Path:
+    return out / "models" / f"{point}.pt"
+
+
 def save_model(job: Job, out: Path) -> None:
     point = job.lead
     content = {
+        "revision": corrections.REVISION,
         "settings": point.identity,
         "inputs": point.source.inputs,
         "encoding": job.problem().encoding,
         "state": on_cpu(job.model),
     }
-    save_tensors(content, out / "models" / f"{point.id}.pt")
+    save_tensors(content, _path(out, point.id))
+
+
+def has_model(out: Path, point: str, revision: int) -> bool:
+    """Whether a point's model is saved, undamaged, and no older than its row of this revision."""
+    try:
+        saved = migrations.model(load_tensors(_path(out, point)))
+    except (FileNotFoundError, DamagedFile):
+        return False
+    return bool(saved["revision"] >= revision)
 
 
 def make_current(out: Path, point: str) -> bool:
-    """Make a point's model the one that `load_model(out)` opens, if it has one."""
-    source = out / "models" / f"{point}.pt"
-    if source.exists():
-        with atomic(out / "model.pt") as scratch:
-            shutil.copyfile(source, scratch)
-    return source.exists()
+    """Make a point's model the one that `load_model(out)` opens, and say whether it has one.
+
+    If it has none, an earlier run's model must not pass for it. That stays in `models/`.
+    """
+    if not _path(out, point).exists():
+        remove_own(out / "model.pt")
+        return False
+    with own_file(out / "model.pt") as scratch:
+        shutil.copyfile(_path(out, point), scratch)
+    return True
 
 
 @dataclass(frozen=True, repr=False)
@@ -130,6 +150,7 @@ def load_model(out: str | os.PathLike[str], model: Model | None = None) -> Fitte
     )
     saved = load_tensors(path)
     require("state" in saved, f"{path} is a training checkpoint, not a finished model.")
+    saved = migrations.model(saved)
     settings = saved["settings"]
     if model is None:
         kinds = {kind.label(): kind for kind in (getattr(models, name) for name in models.__all__)}

@@ -5,17 +5,17 @@ from __future__ import annotations
 import json
 import os
 from collections import defaultdict
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from ddtorch.errors import InputError
-from ddtorch.files import atomic
 from ddtorch.job import Table
 from ddtorch.lazy import pd
-from ddtorch.results.columns import ALWAYS, REQUIRED, SCORES, SIZES, TEXT
+from ddtorch.results.columns import ALWAYS, REQUIRED, SCORES, SIZES, TEXT, is_setting
+from ddtorch.results.folder import own_file
 from ddtorch.results.part import Part, concatenated
 
 
@@ -52,65 +52,114 @@ def _varying(points: list[dict[str, Any]]) -> list[str]:
     return [key for key in varying if key not in SIZES]
 
 
+def _trials(part: Part) -> Iterator[tuple[str, int]]:
+    """The point and trial of each row that did not fail."""
+    rows = part.tables["rows"]
+    good = rows["status"] != "failed"
+    return zip(rows["point"][good].tolist(), rows["trial"][good].tolist(), strict=True)
+
+
+def _stacked(parts: Iterable[Part], name: str) -> Table:
+    return concatenated([part.tables[name] for part in parts if name in part.tables])
+
+
+def _each_trial_once(parts: list[Part]) -> Iterator[Part]:
+    """A part's means over trials cannot be split, so of parts that overlap, the larger counts."""
+    counted: set[tuple[str, int]] = set()
+    for part in sorted(parts, key=lambda part: -len(set(part.tables["rows"]["trial"].tolist()))):
+        once = part.without({point for point, _ in counted.intersection(_trials(part))})
+        counted.update(_trials(once))
+        yield once
+
+
+def _points(parts: Iterable[Part], swept: Iterable[str]) -> tuple[Table, list[str]]:
+    """A row for each point, and which of its settings are swept or tell points apart."""
+    settings = {point: own for part in parts for point, own in part.points.items()}
+    given = {key for own in settings.values() for key, value in own.items() if value is not None}
+    telling = {*_varying(list(settings.values())), *given.intersection(swept)} - set(ALWAYS)
+    keys = [*ALWAYS[:3], *sorted(telling), *ALWAYS[3:]]
+    ids = sorted(
+        settings, key=lambda point: ([_order(settings[point].get(key)) for key in keys], point)
+    )
+    ordered = [settings[point] for point in ids]
+    names = [*keys, *SIZES, *sorted(given - {*keys, *SIZES})]
+    columns = {name: _column([own.get(name) for own in ordered]) for name in names}
+    return {**columns, "point": np.array(ids)}, keys
+
+
 class Store:
-    """Without a folder, it holds the rows in memory only."""
+    """All the parts of one `out` folder, and the tables that they add up to.
+
+    Without a folder, it holds the rows in memory only.
+    """
 
     def __init__(self, out: Path | None) -> None:
         self.folder = out / "parts" if out else None
-        self.parts: dict[str, Part] = {}
+        self.parts: dict[str, Part] = {}  # by the names of their files
         self.refresh()
 
     def refresh(self) -> list[Part]:
         """Take in, and return, what other processes have written since the last call."""
-        paths = sorted(self.folder.glob("*.npz")) if self.folder else []
-        fresh = [Part.load(path) for path in paths if path.stem not in self.parts]
-        self.parts |= {part.name: part for part in fresh}
-        return fresh
+        # A name that starts with a dot is another program's, as macOS's "._" files are.
+        paths = sorted(self.folder.glob("[!.]*.npz")) if self.folder else []
+        loaded = {path.name: Part.load(path) for path in paths if path.name not in self.parts}
+        fresh = {name: part for name, part in loaded.items() if part is not None}
+        self.parts |= fresh
+        return list(fresh.values())
 
     def add(self, part: Part) -> None:
-        """A worker that shares this disk has saved the part already."""
-        if self.folder and not (self.folder / f"{part.name}.npz").exists():
+        """Take in a part, and save it unless a worker that shares this disk has done so."""
+        if self.folder and not (self.folder / part.file_name).exists():
             part.save(self.folder)
-        self.parts[part.name] = part
+        self.parts[part.file_name] = part
 
     def finished(self) -> dict[str, set[int]]:
-        """The trials that each point has. A failed row does not count."""
+        """The trials that each point has. A failed or outdated row does not count."""
         trials = defaultdict(set)
         for part in self.parts.values():
-            rows = part.tables["rows"]
-            good = rows["status"] != "failed"
-            for point, trial in zip(
-                rows["point"][good].tolist(), rows["trial"][good].tolist(), strict=True
-            ):
+            for point, trial in _trials(part.without(part.outdated)):
                 trials[point].add(trial)
         return trials
 
-    def _stacked(self, name: str) -> Table:
-        parts = (part for _, part in sorted(self.parts.items()))
-        return concatenated([part.tables[name] for part in parts if name in part.tables])
+    def revision(self, point: str) -> int:
+        """How many corrections the row of a point's first trial was computed after."""
+        parts = (part for part in self.parts.values() if point in part.points)
+        return max((part.revision for part in parts if (point, 0) in _trials(part)), default=0)
+
+    def _shown(self) -> list[Part]:
+        """The parts, less the points that were computed again after a correction."""
+        parts = [part for _, part in sorted(self.parts.items())]
+        replaced = {point for part in parts for point in part.replaces}
+        if not replaced and not any(part.outdated for part in parts):
+            return parts
+        by_age = sorted(parts, key=lambda part: part.revision)
+        newest = {point: part.revision for part in by_age for point in part.points}
+        return [
+            part.without(
+                replaced.intersection(part.points)
+                | {point for point in part.outdated if newest[point] > part.revision}
+            )
+            for part in parts
+        ]
+
+    def outdated(self) -> set[str]:
+        """The points whose rows a correction has found wrong, and that nothing replaces yet."""
+        return {point for part in self._shown() for point in part.outdated}
 
     def points(self, swept: Iterable[str] = ()) -> Table:
-        """Each point's id, its sizes, and the settings that are swept or tell points apart."""
-        settings = {
-            point: own for part in self.parts.values() for point, own in part.points.items()
-        }
-        present = {key for own in settings.values() for key in own}
-        extra = {*_varying(list(settings.values())), *present.intersection(swept)} - set(ALWAYS)
-        keys = [*ALWAYS[:3], *sorted(extra), *ALWAYS[3:]]
-        ids = sorted(settings, key=lambda point: [_order(settings[point].get(key)) for key in keys])
-        columns = {
-            key: _column([settings[point].get(key) for point in ids]) for key in (*keys, *SIZES)
-        }
-        return {**columns, "point": np.array(ids)}
+        """Each point's id, its sizes and its settings. A key that is always null is left out."""
+        return _points(self._shown(), swept)[0]
 
     def results(
         self, swept: Iterable[str] = (), wanted: Mapping[str, int] | None = None
     ) -> pd.DataFrame:
         """One row for each point and trial, in an order that depends only on their settings.
 
+        The settings that tell points apart come first, and the others last, after the scores.
         `wanted` restricts it to some points, each with its number of trials.
         """
-        rows, points = self._stacked("rows"), self.points(swept)
+        parts = self._shown()
+        rows, (points, telling) = _stacked(parts, "rows"), _points(parts, swept)
         by_id = points["point"].argsort()
         place, trial = by_id[points["point"][by_id].searchsorted(rows["point"])], rows["trial"]
         # A row may be stored twice, or as a failure and a success; the first good one counts.
@@ -126,14 +175,15 @@ class Store:
             ).any():
                 table[name] = values[order]
         table |= {name: values[place[order]] for name, values in points.items()}
-        settings = [name for name in points if name not in (*SIZES, "point")]
-        first, last = [*settings, "trial", *SIZES, *SCORES], [*TEXT, "point"]
+        first = [*telling, "trial", *SIZES, *SCORES]
+        last = [*TEXT, "point", *(name for name in points if name not in (*first, "point"))]
         names = [*first, *sorted(table.keys() - {*first, *last}), *last]
         return pd.DataFrame({name: table[name] for name in names if name in table}, copy=False)
 
     def history(self) -> pd.DataFrame:
         """Training curves, by point, trial, visit and step."""
-        rows, keys = pd.DataFrame(self._stacked("history")), ["point", "trial", "visit", "step"]
+        rows = pd.DataFrame(_stacked(self._shown(), "history"))
+        keys = ["point", "trial", "visit", "step"]
         if rows.empty:
             return rows
         rows = rows.drop_duplicates(keys).sort_values(keys, ignore_index=True)
@@ -141,7 +191,8 @@ class Store:
 
     def tasks(self) -> pd.DataFrame:
         """The mean error on each task after each visit, over all trials."""
-        rows, keys = pd.DataFrame(self._stacked("tasks")), ["point", "visit", "task"]
+        parts = _each_trial_once([part for part in self._shown() if "tasks" in part.tables])
+        rows, keys = pd.DataFrame(_stacked(parts, "tasks")), ["point", "visit", "task"]
         if rows.empty:
             return rows
         values, groups = rows.drop(columns=[*keys, "trials"]), [rows[key] for key in keys]
@@ -151,21 +202,32 @@ class Store:
         ).reset_index()
 
 
+def _constants_last(table: pd.DataFrame) -> list[str]:
+    """The columns in the order for reading: settings that all the rows share go to the end."""
+    settings = [name for name in table if is_setting(name) and name not in ALWAYS]
+    constant = [name for name in settings if (table[name] == table[name].iloc[0]).all()]
+    return [*(name for name in table if name not in constant), *sorted(constant)]
+
+
 def write_csv(table: pd.DataFrame, path: Path) -> None:
-    """Floats keep every digit. Text that a spreadsheet would run as a formula gets a quote."""
+    """Write one of the tables of an `out` folder.
+
+    Floats keep every digit. Text that a spreadsheet would run as a formula gets a quote.
+    """
     import pyarrow as pa
     import pyarrow.compute
     import pyarrow.csv
 
     columns = {}
-    for name, values in table.items():
+    for name in _constants_last(table):
+        values = table[name]
         if values.dtype.kind in "iufb":
             columns[name] = pa.array(values.to_numpy(), from_pandas=True)
             continue
         text = pa.array(values.astype("str"), pa.large_string(), from_pandas=True)
         text = pyarrow.compute.replace_substring_regex(text, r"^[=+\-@\t\r]", r"'\0")
         columns[name] = pyarrow.compute.if_else(pyarrow.compute.equal(text, ""), None, text)
-    with atomic(path) as scratch, scratch.open("wb") as file:
+    with own_file(path) as scratch, scratch.open("wb") as file:
         file.write((",".join(columns) + "\n").encode())
         pyarrow.csv.write_csv(
             pa.table(columns), file, pyarrow.csv.WriteOptions(include_header=False)
@@ -181,4 +243,4 @@ def load_results(out: str | os.PathLike[str]) -> pd.DataFrame:
     file = path / "results.csv" if path.is_dir() else path
     if not file.is_file():
         raise InputError(f"{path} holds no results.")
-    return pd.read_csv(file)
+    return pd.read_csv(file, dtype={"point": str}, float_precision="round_trip")

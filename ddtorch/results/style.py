@@ -67,9 +67,10 @@ def plain_log_ticks(axis: Axis, low: float, high: float) -> None:
     axis.set_minor_locator(ticker.NullLocator())
 
 
-def save(figure: Figure, path: Path, *, pdf: bool = False) -> None:
+def save(figure: Figure, path: Path, *, pdf: bool = False, writer: Any = atomic) -> None:
+    """Write a figure, whole or not at all. In an `out` folder, `writer` is `own_file`."""
     for target in [path, path.with_suffix(".pdf")] if pdf else [path]:
-        with styled(), atomic(target) as scratch:
+        with styled(), writer(target) as scratch:
             kind = target.suffix[1:].lower() or "png"
             speed = {"pil_kwargs": {"compress_level": 3}} if kind == "png" else {}
             figure.savefig(scratch, format=kind, dpi=150, **speed)  # type: ignore[arg-type]

@@ -10,16 +10,15 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
-from filelock import FileLock
 
 from ddtorch import __version__
 from ddtorch.experiment import Point
-from ddtorch.files import FORMAT_VERSION, atomic
+from ddtorch.files import FORMAT_VERSION
 from ddtorch.lazy import pd
-from ddtorch.results.saved_model import make_current
+from ddtorch.results.folder import locked, own_file, tidy
+from ddtorch.results.saved_model import has_model, make_current
 from ddtorch.results.store import Store, write_csv
 from ddtorch.results.summary import Curves, summarise
-from ddtorch.settings import require
 from ddtorch.sweeps.plan import Unit
 from ddtorch.sweeps.work import Worker
 
@@ -27,15 +26,17 @@ if TYPE_CHECKING:
     from ddtorch.results.events import LiveCurves
 
 
-def check_folder(out: Path) -> None:
-    """Refuse a folder in which a sweep would overwrite files that no sweep wrote."""
-    require(not out.is_file(), f"out={out} is a file. Name a folder.")
-    tables = [f"{name}.csv" for name in ("results", "summary", "history", "tasks")]
-    for name in (*tables, "config.yaml", "model.pt", "curve.png"):
-        require(
-            not (out / name).exists() or (out / "parts").is_dir(),
-            f"out={out} already holds a {name} that would be overwritten. Choose another folder.",
-        )
+def done_rows(store: Store, points: Sequence[Point], out: Path | None) -> dict[str, set[int]]:
+    """The trials of each point that need no fit.
+
+    A single run leaves its first trial's model. If that row came from a sweep, which kept no
+    model, or the model's file is lost, the trial is fitted again.
+    """
+    finished, point = dict(store.finished()), points[0].id
+    is_repeated = len(points) == 1 and point in finished
+    if out and is_repeated and not has_model(out, point, store.revision(point)):
+        finished[point] -= {0}
+    return finished
 
 
 class Publisher:
@@ -52,7 +53,7 @@ class Publisher:
             return
         import yaml
 
-        (self.out / "parts").mkdir(parents=True, exist_ok=True)
+        tidy(self.out)
         values: dict[str, dict[str, Any]] = {}
         for point in self.points:
             for key, value in point.identity.items():
@@ -73,7 +74,7 @@ class Publisher:
             "settings": {**fixed, **paths, "trials": lead.trials, "device": lead.device},
             "swept": {key: list(seen.values()) for key, seen in values.items() if len(seen) > 1},
         }
-        with atomic(self.out / "config.yaml") as scratch:
+        with own_file(self.out / "config.yaml") as scratch:
             text = yaml.safe_dump(
                 content, sort_keys=False, default_flow_style=False, allow_unicode=True
             )
@@ -94,7 +95,7 @@ class Publisher:
     def write_table(self) -> pd.DataFrame | None:
         if self.out is None:
             return None
-        with FileLock(self.out / ".lock"):
+        with locked(self.out):
             return self._write_table(self.out)
 
     def _write_table(self, out: Path) -> pd.DataFrame | None:
@@ -115,7 +116,7 @@ class Publisher:
         from ddtorch.sweeps.views import write_views
 
         lead = self.points[0]
-        with FileLock(self.out / ".lock"):
+        with locked(self.out):
             results = self._write_table(self.out)
             assert results is not None
             summary = summarise(results)
@@ -127,6 +128,11 @@ class Publisher:
             summary = summarise(results)
             curves = Curves.of(summary, lead.plot.x)
         lines = [report.table(curves), *report.troubles(results)]
+        if outdated := len(self.store.outdated()):
+            lines.append(
+                f"{outdated} other points in this folder have numbers that a later release has "
+                "corrected. Run their command again to replace them."
+            )
         chosen = lead.id if len(self.points) == 1 else None
         if (best := self._keep_best(self.out, summary)) is not None:
             chosen = best["point"]
@@ -148,7 +154,7 @@ class Publisher:
         if not (same_data and compared and np.isfinite(summary.get("loo_mse_mean", np.nan)).any()):
             return None
         best = summary.loc[summary["loo_mse_mean"].idxmin()]
-        if not (out / "models" / f"{best['point']}.pt").exists():
+        if not has_model(out, best["point"], self.store.revision(best["point"])):
             point = next(point for point in self.points if point.id == best["point"])
             Worker(out, keeps_model=True).fit(Unit((point,), (0,)))
         return best

@@ -14,12 +14,13 @@ from tqdm import tqdm
 from ddtorch.experiment import Point
 from ddtorch.lazy import pd
 from ddtorch.results.columns import check_plot
+from ddtorch.results.folder import check_folder
 from ddtorch.results.part import Part
 from ddtorch.results.store import Store
 from ddtorch.settings import require
 from ddtorch.sweeps import processes
 from ddtorch.sweeps.plan import Unit, plan
-from ddtorch.sweeps.publish import Publisher, check_folder
+from ddtorch.sweeps.publish import Publisher, done_rows
 from ddtorch.sweeps.work import Worker
 
 Executor = Callable[[Sequence[Unit], Worker], Iterator[Part]]
@@ -44,7 +45,7 @@ class Sweep:
         out = points[0].out
         self.out = Path(out).expanduser().absolute() if out else None
         if self.out:
-            check_folder(self.out)
+            check_folder(self.out, pdf=points[0].plot.pdf)
         check_plot(points[0].plot, {key for point in points for key in point.identity})
         for data in {point.data: None for point in points}:
             data.prepare()
@@ -54,7 +55,7 @@ class Sweep:
         worker = Worker(self.out, keeps_model=len(self.points) == 1 and self.out is not None)
         if (size := processes.launched_ranks()) == 1:
             store = Store(self.out)
-            todo = self._missing(store.finished())
+            todo = self._missing(done_rows(store, self.points, self.out))
             return self._collect(store, todo, worker, self._with_ranks(execute))
         require(
             all(p.solver.ranks == size for p in self.points),
@@ -62,7 +63,8 @@ class Sweep:
         )
         with processes.process_group(self.points[0].device, int(os.environ.get("LOCAL_RANK", 0))):
             store = Store(self.out if os.environ["RANK"] == "0" else None)
-            todo = self._missing(processes.from_first_rank(lambda: dict(store.finished())))
+            done = processes.from_first_rank(lambda: done_rows(store, self.points, self.out))
+            todo = self._missing(done)
             if os.environ["RANK"] == "0":
                 return self._collect(store, todo, worker, serial)
             list(serial(todo, worker))

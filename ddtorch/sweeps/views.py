@@ -12,6 +12,7 @@ from matplotlib.figure import Figure
 
 from ddtorch.experiment import Point
 from ddtorch.results import events, figures, maps, style
+from ddtorch.results.folder import own_file
 from ddtorch.results.saved_model import on_cpu
 from ddtorch.results.store import Store, write_csv
 from ddtorch.results.summary import Curves
@@ -53,4 +54,4 @@ def write_views(out: Path, lead: Point, curves: Curves, store: Store, swept: Seq
     }
     for name, figure in drawn.items():
         if figure is not None:
-            style.save(figure, out / f"{name}.png", pdf=plot.pdf)
+            style.save(figure, out / f"{name}.png", pdf=plot.pdf, writer=own_file)

@@ -1,0 +1,80 @@
+"""Every change to the numbers that given settings produce: a fix, or a new meaning of `null`.
+
+Rows stored before such a change still open, but no longer count as done. A rerun computes them
+again, and from then on only the new ones are shown.
+
+Add an entry at the end of `CORRECTIONS`, and never remove or move one: a stored file says how many
+of them it was written after. The changelog tells users the same in words.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+Keys = Mapping[str, Any]  # a point's dotted keys and their values
+Rows = Mapping[str, np.ndarray]  # the columns of one point's stored rows, a value for each trial
+
+
+@dataclass(frozen=True)
+class Correction:
+    """One change. `applies` says from a point's settings whether it may be concerned.
+
+    Without `is_wrong`, the fit itself changed. The point then gets a new id, so that its old
+    checkpoints and models are not used either. With it, the id stays, and `is_wrong` says from the
+    point's settings and stored rows whether they have to be computed again.
+    """
+
+    name: str
+    applies: Callable[[Keys], object]
+    is_wrong: Callable[[Keys, Rows], object] | None = None
+
+
+def _single_steps_with_an_intercept(keys: Keys) -> bool:
+    if not keys.get("intercept") or keys["solver"] not in ("gd", "sgd"):
+        return False
+    extras = (keys[f"solver.{name}"] for name in ("momentum", "schedule", "optimizer_options"))
+    plain = keys["solver.optimizer"] == "SGD" and not any(extras)
+    return keys["solver"] == "sgd" or keys["solver.leap"] is False or not plain
+
+
+def _output_scale_with_an_adaptive_optimizer(keys: Keys) -> bool:
+    scaled = keys.get("model") == "mlp" and keys["model.output_scale"] not in (None, 1)
+    return scaled and keys.get("solver.optimizer", "SGD") not in ("SGD", "ASGD")
+
+
+def _cocoa_claimed_too_much(keys: Keys, rows: Rows) -> bool:
+    """`ok` under a penalty, or the centralised theory, for a fit far from the centralised one."""
+    blank = np.full(len(rows["trial"]), np.nan)
+    distance = rows.get("min_norm_distance", blank)
+    if keys["ridge"] != 0:
+        return bool(((rows["status"] == "ok") & ~(distance <= 1e-3)).any())
+    faults = keys["solver.dropout"] or keys["solver.message_noise"]
+    if keys["solver.local"] == "exact" and not faults:  # its theory is that of one round
+        return False
+    return bool((~np.isnan(rows.get("theory_mse", blank)) & ~(distance <= 1e-3)).any())
+
+
+CORRECTIONS = (
+    Correction("single steps with an intercept", _single_steps_with_an_intercept),
+    Correction("output_scale with an adaptive optimiser", _output_scale_with_an_adaptive_optimizer),
+    Correction(
+        "CoCoA's status and theory",
+        lambda keys: keys["solver"] == "cocoa",
+        _cocoa_claimed_too_much,
+    ),
+)
+REVISION = len(CORRECTIONS)  # what a file written now has been corrected for
+
+
+def changed_fits(keys: Keys) -> list[str]:
+    """The names of the corrections that changed this point's fit, oldest first."""
+    return [each.name for each in CORRECTIONS if each.is_wrong is None and each.applies(keys)]
+
+
+def since(revision: int, keys: Keys) -> list[Correction]:
+    """The corrections that may concern this point, and that a file of this revision lacks."""
+    return [each for each in CORRECTIONS[revision:] if each.applies(keys)]

@@ -1,0 +1,51 @@
+"""Older layouts of stored files, turned into today's as they are read.
+
+This is the only file that knows them. The files themselves are never rewritten, and
+`tests/stored` has samples of each.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Any
+
+from ddtorch.identity import record
+
+
+def settings(stored: Mapping[str, Any]) -> dict[str, Any]:
+    """A stored point's keys, and those added since at the values that it behaved as having."""
+    owners = ["experiment", *(f"{group}={stored[group]}" for group in ("model", "data", "solver"))]
+    later = record()["later"]
+    added = {key: first for owner in owners for key, first in later.get(owner, {}).items()}
+    return {**added, **stored}
+
+
+def part(header: dict[str, Any]) -> dict[str, Any]:
+    """The header of a file in `parts/`."""
+    if header["format_version"] == 1:
+        header = header | {"revision": 0, "replaces": []}
+    return header | {"settings": settings(header["settings"])}
+
+
+def model(saved: dict[str, Any]) -> dict[str, Any]:
+    """The content of a file in `models/`."""
+    if saved["format_version"] == 1:
+        saved = saved | {"revision": 0}
+    return saved | {"settings": settings(saved["settings"])}
+
+
+def looks_written_by_ddtorch(name: str, start: bytes, end: bytes) -> bool:
+    """Whether a file in a sweep's folder, with these first and last bytes, is the sweep's own.
+
+    Format 1 kept no list of the files that it wrote.
+    """
+    figure = name.partition(".")[0] in ("curve", "heatmap", "epochs", "tasks", "fits")
+    at_150_dpi = b"pHYs" + 2 * (5906).to_bytes(4)
+    signs = {
+        "csv": start.startswith(b"model,data,solver,") and b",point" in start,
+        "yaml": start.startswith(b"format_version: ") and b"ddtorch:" in start,
+        "pt": start.startswith(b"PK") and b"format_version" in start,
+        "png": figure and b"Matplotlib" in start and at_150_dpi in start,
+        "pdf": figure and b"Matplotlib" in end,
+    }
+    return signs.get(name.rpartition(".")[2], False)
