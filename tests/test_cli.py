@@ -50,7 +50,7 @@ def test_a_sweep_writes_one_table_figure_and_tensorboard_curve(cli):
     )
     assert lines[-1] == ["tensorboard", "--logdir"]
     config = yaml.safe_load((cli.out / "config.yaml").read_text())
-    assert config["format_version"] == 1 and config["settings"]["data.noise_var"] == 0.1
+    assert config["format_version"] == 2 and config["settings"]["data.noise_var"] == 0.1
 
 
 def test_training_curves_reach_tensorboard(cli):
