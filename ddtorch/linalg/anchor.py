@@ -6,7 +6,11 @@ from collections.abc import Sequence
 
 from ddtorch.lazy import torch
 from ddtorch.linalg.columns import outer, prefixes
-from ddtorch.linalg.system import GRAM_LIMIT, apply, solve_triangular
+from ddtorch.linalg.system import apply, leading, solve_triangular, squared_lengths
+
+# A column with bᵀG⁻¹b = c shrinks the inverse c times, by subtraction, and that can lose c² · eps.
+_LARGEST_UPDATE = 1e4
+_LARGEST_GROWTH = 10  # of G's trace, after which its condition number must be checked again
 
 
 def block_end(sizes: Sequence[int], first: int, anchor: int, order: int, longest: int) -> int:
@@ -24,17 +28,21 @@ class Update:
     """G + B_j B_jᵀ for each prefix B_j of a (T, n, b) block, given G = L Lᵀ.
 
     With V = L⁻¹B and C Cᵀ = I + VᵀV, Woodbury's identity needs only leading blocks of C.
+    The block is cut before the first column that is too large; `length` columns remain.
     """
 
     def __init__(self, lower: torch.Tensor, block: torch.Tensor) -> None:
-        self.lower, self.is_empty = lower, not block.shape[2]
-        if self.is_empty:
-            self.whitened, self.factor, self.trusted = block, block[:, :0], True
+        self.lower, self.length = lower, 0
+        if not block.shape[2]:
+            self.whitened, self.factor = block, block[:, :0]
             return
-        self.whitened = solve_triangular(lower, block, upper=False)
+        whitened = solve_triangular(lower, block, upper=False)
+        added = squared_lengths(block.mT).cumsum(1)
+        modest = added < _LARGEST_GROWTH * squared_lengths(lower).sum(1, keepdim=True)
+        self.length = leading((modest & (squared_lengths(whitened.mT) < _LARGEST_UPDATE)).all(0))
+        self.whitened = whitened[..., : self.length]
         capacitance = outer(self.whitened.mT)
-        diagonal = capacitance.diagonal(dim1=1, dim2=2).add_(1)
-        self.trusted = bool((diagonal < GRAM_LIMIT).all())
+        capacitance.diagonal(dim1=1, dim2=2).add_(1)
         self.factor = torch.linalg.cholesky_ex(capacitance).L
 
     def solve(
@@ -45,13 +53,13 @@ class Update:
         `right` is (T, n, k) and the targets t are (T, b, k). Returns (T, n, W, k), (T, b, W, k).
         """
         start = solve_triangular(self.lower, right, upper=False)
-        if self.is_empty:
+        if not self.length:
             solved = solve_triangular(self.lower.mT, start, upper=True)
             solved = solved[:, :, None].expand(-1, -1, len(lengths), -1)
             return solved, solved[:, :0]
         surprise = self.whitened.mT @ start
         if targets is not None:
-            surprise -= targets
+            surprise -= targets[:, : self.length]
         surprise = solve_triangular(self.factor, surprise, upper=False)
         kept = surprise[:, :, None] * prefixes(surprise.shape[1], lengths, surprise)
         on_block = solve_triangular(self.factor.mT, kept, upper=True)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from bisect import bisect_right
 from collections.abc import Iterator, Sequence
 
 from ddtorch.lazy import torch
@@ -16,6 +17,7 @@ from ddtorch.linalg.system import (
     System,
     apply,
     known_rank,
+    leading,
     solve_triangular,
     squares,
     trusted_cholesky,
@@ -45,7 +47,7 @@ class _Whitening:
             leak = (later - spectrum.left @ (spectrum.left.mT @ later)).square().sum(1).cumsum(1)
             counts = torch.arange(width, whole.shape[2] + 1, dtype=whole.dtype, device=whole.device)
             valid &= leak <= (spectrum.cutoff * counts.clamp(min=system.rows) / width).square()
-        self.reach = width - 1 + int(valid.all(0).cumprod(0).sum())
+        self.reach = width - 1 + leading(valid.all(0))
 
 
 class _Path:
@@ -91,9 +93,9 @@ class _Path:
         if diagonal is None:
             return train, None
         if white and white.slack is not None:
-            residuals = self.system.to_samples(white.outside)[:, :, None] + self.ridge * duals
-            slack = white.slack[..., None] + self.ridge * diagonal
-            return train, loo_sse(residuals, slack, duals, diagonal, white.cutoff[..., None])
+            outside, slack = self.system.to_samples(white.outside), white.slack[..., None]
+            cutoff = white.cutoff[..., None]
+            return train, loo_sse(outside[:, :, None], slack, duals, diagonal, self.ridge, cutoff)
         return train, squares(duals / diagonal[..., None])
 
     def _rank(self, like: torch.Tensor) -> torch.Tensor:
@@ -142,9 +144,7 @@ class _Path:
                 break
             last = block_end(widths, first + 1, self.filled, rows, longest)
             update = Update(lower, self.columns.block(self.filled, widths[last - 1]))
-            if not update.trusted:
-                last = first + 1
-                update = Update(lower, self.columns.block(self.filled, self.filled))
+            last = bisect_right(widths, self.filled + update.length, first, last)
             diagonals = self._diagonals(update) if system.loo else None
             for low in range(first, last, capacity):
                 index = range(low, min(low + capacity, last))

@@ -6,6 +6,7 @@ from ddtorch.lazy import torch
 from ddtorch.linalg.system import System, drop_mean, squared_lengths, squares
 
 SMALL_SLACK = 1e-6
+_ROUNDING = 30
 
 
 def slack_outside(system: System, basis: torch.Tensor) -> torch.Tensor:
@@ -29,24 +30,30 @@ def slack_outside(system: System, basis: torch.Tensor) -> torch.Tensor:
 
 
 def loo_sse(
-    residuals: torch.Tensor,
+    outside: torch.Tensor,
     slack: torch.Tensor,
     duals: torch.Tensor,
     inverse_diagonal: torch.Tensor,
+    ridge: torch.Tensor | float,
     cutoff: torch.Tensor,
 ) -> torch.Tensor:
-    """Sum the squared leave-one-out residuals, choosing the formula row by row.
+    """The (trials, fits) sums of the squared leave-one-out residuals.
 
-    A row has leverage one if deleting it leaves a singular value under `cutoff`; that value is
-    √(slack / [G⁺]_ii). Such rows take [G⁺y]_i / [G⁺]_ii, and the others residual_i / slack_i.
-    Residuals and duals are (T, samples, W, k); slack, the diagonal and the cut-off broadcast
-    against (T, samples, W).
+    Let H be the inverse of A Aᵀ + λI on the range of A. Sample i's residual is
+
+        (outside_i + λ duals_i) / (slack_i + λ H_ii),
+
+    where `outside` is the part of y outside that range, `slack` is 1 − leverage at λ = 0, and
+    `duals` is H y. At leverage one, outside_i and slack_i are zero but come out as rounding
+    errors, which would swamp a small λ. So they are left out, and λ cancels. A sample has
+    leverage one if deleting it leaves a singular value, √(slack_i / H_ii), under `cutoff`.
+
+    `outside` and `duals` broadcast to (trials, samples, fits, outputs), and the other arguments
+    to (trials, samples, fits).
     """
-    interpolated = slack <= cutoff.square() * inverse_diagonal
-    return squares(
-        torch.where(
-            interpolated[..., None],
-            duals / inverse_diagonal[..., None],
-            residuals / slack[..., None],
-        )
-    )
+    # The cut-off of a small matrix is a few eps, which rounding alone can exceed.
+    allowed = cutoff * torch.where(slack < SMALL_SLACK, _ROUNDING, 1)
+    interpolated = slack <= allowed.square() * inverse_diagonal
+    share = torch.where(interpolated, 1, ridge * torch.ones_like(inverse_diagonal))
+    residuals = (share[..., None] * duals).addcmul_(outside, ~interpolated[..., None])
+    return squares(residuals.div_((slack * ~interpolated + share * inverse_diagonal)[..., None]))

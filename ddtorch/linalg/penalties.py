@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
+from typing import NamedTuple
 
 from ddtorch.lazy import torch
 from ddtorch.linalg.columns import identity, outer
@@ -13,6 +14,7 @@ from ddtorch.linalg.system import (
     Fits,
     System,
     apply,
+    inverse_traces,
     known_rank,
     solve_triangular,
     squares,
@@ -21,7 +23,15 @@ from ddtorch.linalg.system import (
 
 EIGH_COST = 10  # in Cholesky factorisations
 _LEAST_SLACK = 1e-5
+_MOST_GROWTH = 10 * GRAM_LIMIT  # of rounding errors
 _STEADY_MODES = 30
+
+
+class _Solved(NamedTuple):
+    solution: torch.Tensor  # (trials, order, fits, outputs)
+    diagonal: torch.Tensor | None  # (trials, samples, fits): that of P (G + λI)⁻¹ Pᵀ
+    smallest: torch.Tensor  # (trials, fits): about the least eigenvalue of G + λI, or under it
+    largest: torch.Tensor  # (trials, fits): about the greatest
 
 
 class _Shifted:
@@ -39,18 +49,17 @@ class _Shifted:
             units = identity(gram.shape[1], gram)[None]
             self.probe = probe(self.eigen[1]).square() if self.eigen else probe(units)
 
-    def solve(
-        self, right: torch.Tensor, ridges: torch.Tensor
-    ) -> tuple[torch.Tensor, torch.Tensor | None] | None:
-        """(G + λI)⁻¹ right as (T, ·, W, k), and diag(P (G + λI)⁻¹ Pᵀ) as (T, ·, W)."""
+    def solve(self, right: torch.Tensor, ridges: torch.Tensor) -> _Solved | None:
+        """(G + λI)⁻¹ right for the (trials, fits) penalties, unless rounding would spoil it."""
         if self.eigen:
             values, vectors = self.eigen
             shifted = values[..., None] + ridges[:, None]
-            if not (shifted[:, 0] * GRAM_LIMIT * 10 > shifted[:, -1]).all():
+            if not (shifted[:, 0] * _MOST_GROWTH > shifted[:, -1]).all():
                 return None
             solved = apply(vectors, (vectors.mT @ right)[:, :, None] / shifted[..., None])
-            return solved, None if self.probe is None else self.probe @ shifted.reciprocal()
-        solutions, diagonals = [], []
+            diagonal = None if self.probe is None else self.probe @ shifted.reciprocal()
+            return _Solved(solved, diagonal, shifted[:, 0], shifted[:, -1])
+        solutions, diagonals, traces = [], [], []
         for ridge in ridges.T:
             shifted = self.gram.clone()
             shifted.diagonal(dim1=1, dim2=2).add_(ridge[:, None])
@@ -60,10 +69,16 @@ class _Shifted:
             half = solve_triangular(lower, right, upper=False)
             solutions.append(solve_triangular(lower.mT, half, upper=True))
             if self.probe is not None:
+                traces.append(inverse_traces(lower)[:, -1])
                 diagonals.append(
                     solve_triangular(lower, self.probe.mT, upper=False).square().sum(1)
                 )
-        return torch.stack(solutions, 2), torch.stack(diagonals, 2) if diagonals else None
+        largest = self.gram.diagonal(dim1=1, dim2=2).amax(1, keepdim=True) + ridges
+        solved = _Solved(torch.stack(solutions, 2), None, ridges, largest)
+        if not diagonals:
+            return solved
+        smallest = 1 / torch.stack(traces, 1)
+        return solved._replace(diagonal=torch.stack(diagonals, 2), smallest=smallest)
 
 
 class _Width:
@@ -87,13 +102,16 @@ class _Width:
         )
         if answer is None:
             return None
-        solved, diagonal = answer
+        solved, diagonal, smallest, largest = answer
         widths, loo = [self.width] * count, None
         if self.tall:
             weights, residuals = solved, system.y[:, :, None] - apply(self.matrix, solved)
             if diagonal is not None:
                 slack = system.rows / diagonal.shape[1] - diagonal
-                if slack.min() < _LEAST_SLACK:
+                # The slack's relative error is eps · largest / max(λ, smallest · slack).
+                least = slack.amin(1)
+                lost = torch.maximum(ridges, smallest * least) * _MOST_GROWTH < largest
+                if (lost | (least < _LEAST_SLACK)).any():
                     return None
                 loo = squares(system.to_samples(residuals) / slack[..., None])
         else:

@@ -25,6 +25,7 @@ from ddtorch.linalg.system import (
     apply,
     inverse_traces,
     known_rank,
+    leading,
     solve_triangular,
     squared_lengths,
     squares,
@@ -33,6 +34,7 @@ from ddtorch.linalg.system import (
 )
 
 _PER_TRIAL = ("train_sse", "weights", "loo_sse", "rank")
+_LEAST_SLACK = 1e-7
 _CLEAR_SLACK = 0.01  # 1 − leverage, far above what a Gram matrix's rounding adds to it
 
 
@@ -58,7 +60,7 @@ def independent_columns(matrix: torch.Tensor) -> list[int]:
             block, index = block[:, alive], index[alive]
             q, r = torch.linalg.qr(block)
             # Columns after a dependent one were reduced against noise, so they go round again.
-            good = int((r.diagonal().abs() > floors[index[: len(r)]]).cumprod(0).sum())
+            good = leading(r.diagonal().abs() > floors[index[: len(r)]])
             good = min(good, rows - len(found))
             basis[:, len(found) : len(found) + good] = q[:, :good]
             found += index[:good].tolist()
@@ -138,7 +140,13 @@ class _Factor:
         condition = traces[:, self._ranks(widths)] * self.energy[:, [w - 1 for w in widths]]
         # A tiny penalty would amplify rounding in directions that the SVD cuts off.
         limit = 100 * GRAM_LIMIT if self.ridge else QR_LIMIT
-        return int((condition < limit).all(0).cumprod(0).sum())
+        good = (condition < limit).all(0)
+        if self.ridge and self.system.loo:
+            # A residual is good to about eps, and leave-one-out divides it by the slack.
+            close = (self.slack < _LEAST_SLACK).any(0)
+            later = tail_sums(self.basis[:, close].square(), 2)[..., self._ranks(widths)]
+            good &= (self.slack[:, close, None] + later >= _LEAST_SLACK).flatten(0, 1).all(0)
+        return leading(good)
 
     def _ranks(self, widths: Sequence[int]) -> list[int]:
         return [bisect_left(self.independent, width) for width in widths]
@@ -187,7 +195,7 @@ class _Factor:
         unused = ~prefixes(top - low, [rank - low for rank in ranks], kept)[..., 0]
         slack = (self.slack + squared_lengths(self.basis[..., top:]))[..., None]
         slack = slack + self.basis[..., low:top].square() @ unused.to(kept)
-        near_one = (slack[..., -1] < SMALL_SLACK).any(0)
+        near_one = (slack[..., -1] < (0 if self.ridge else SMALL_SLACK)).any(0)
         plain = squares(residuals[:, ~near_one] / slack[:, ~near_one, :, None])
         if not near_one.any():
             return plain
@@ -195,16 +203,22 @@ class _Factor:
         inverse = self.basis[:, near_one, :top].mT
         inverse = solve_triangular(self.upper[:, :top, :top], inverse, upper=True)
         if self.null is None:
-            diagonal = inverse.square().sum(1)[..., None]
+            diagonal, duals = inverse.square().sum(1)[..., None], apply(inverse.mT, ordered)
         else:
             inverse, null = self._padded(inverse), self.null[..., : nulls[-1]]
             along = null.mT @ inverse
-            remainder = (inverse - null @ along).square().sum(1)
-            diagonal = remainder[..., None] + tail_sums(along.square(), 1)[:, nulls].mT
-        scale = (self.energy[:, widths[-1] - 1] / max(top, 1)).sqrt()[:, None, None]
-        cutoff = EPS * max(self.matrix.shape[1:]) * scale * (self.ridge == 0)
-        duals = apply(inverse.mT, ordered)
-        return plain + loo_sse(residuals[:, near_one], slack[:, near_one], duals, diagonal, cutoff)
+            inverse -= null @ along
+            diagonal = inverse.square().sum(1)[..., None]
+            diagonal = diagonal + tail_sums(along.square(), 1)[:, nulls].mT
+            # A fit is orthogonal to its own null vectors but for rounding, which `along` magnifies.
+            later = apply(null.mT, ordered) * ~prefixes(nulls[-1], nulls, null)
+            duals = apply(inverse.mT, ordered) + apply(along.mT, later)
+        counts = kept.new_tensor(widths)
+        scale = (self.energy[:, [w - 1 for w in widths]] / counts).sqrt()[:, None]
+        cutoff = EPS * counts.clamp(min=self.system.rows) * scale
+        return plain + loo_sse(
+            residuals[:, near_one], slack[:, near_one], duals, diagonal, 0, cutoff
+        )
 
 
 def _joined(parts: list[Fits]) -> Fits:

@@ -17,6 +17,7 @@ from ddtorch.linalg.system import (
     apply,
     inverse_traces,
     known_rank,
+    leading,
     solve_triangular,
     squares,
     trusted_cholesky,
@@ -34,7 +35,7 @@ def _few_rows(
         stacked = torch.cat([stacked, penalty.expand(trials, -1, -1)], 1)
     q, r = torch.linalg.qr(stacked)
     condition = inverse_traces(r.mT) * stacked.square().sum(1).cumsum(1)
-    served = bisect_right(counts, int((condition < QR_LIMIT).all(0).cumprod(0).sum()))
+    served = bisect_right(counts, leading((condition < QR_LIMIT).all(0)))
     solved = solve_triangular(r.mT, system.y[:, :rows], upper=False)
     for chunk in system.chunks(served, width):
         top = counts[chunk][-1]
@@ -60,15 +61,13 @@ def _many_rows(
         moment += matrix[:, filled:count].mT @ y[:, filled:count]
         filled, last = count, first + 1
         lower = trusted_cholesky(gram) if count >= width or ridge else None
-        update = None
         if lower is not None:
             end = block_end(counts, last, count, width, max(64, width // 2))
             update = Update(lower, matrix[:, count : counts[end - 1]].mT)
-        if update and update.trusted:
-            last = end
+            last = bisect_right(counts, count + update.length, first, end)
             for chunk in system.chunks(last - first, width):
                 lengths = [later - count for later in counts[first:last][chunk]]
-                weights, _ = update.solve(moment, lengths, y[:, count : counts[last - 1]])
+                weights, _ = update.solve(moment, lengths, y[:, count:])
                 yield first + chunk.start, weights, None
         else:
             alone = System(Columns.of(matrix[:, :count]), y[:, :count])

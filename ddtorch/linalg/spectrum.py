@@ -29,11 +29,14 @@ class Spectrum:
     @staticmethod
     def by_svd(matrix: torch.Tensor) -> Spectrum:
         rows, count = matrix.shape[1:]
+        # CUDA's default, Jacobi's method, is less accurate on the ill-conditioned input that
+        # comes here. torch accepts a driver only on CUDA.
+        driver = "gesvd" if matrix.is_cuda else None
         if rows < count:  # LAPACK is twice as fast on the tall orientation
-            right, values, left = torch.linalg.svd(matrix.mT, full_matrices=False)
+            right, values, left = torch.linalg.svd(matrix.mT, full_matrices=False, driver=driver)
             left = left.mT
         else:
-            left, values, right = torch.linalg.svd(matrix, full_matrices=False)
+            left, values, right = torch.linalg.svd(matrix, full_matrices=False, driver=driver)
             right = right.mT
         cutoff = EPS * max(rows, count) * values[:, :1]
         kept = values > cutoff
@@ -116,10 +119,11 @@ class Spectrum:
             left = system.to_samples(self.left)
             duals, diagonal = apply(left, scaled), left.square() @ inverse
             loo = loo_sse(
-                system.to_samples(outside)[:, :, None] + ridges[..., None] * duals,
-                slack_outside(system, self.left)[..., None] + ridges * diagonal,
+                system.to_samples(outside)[:, :, None],
+                slack_outside(system, self.left)[..., None],
                 duals,
                 diagonal,
+                ridges,
                 self.cutoff[..., None],
             )
         fits = weights.shape[2]

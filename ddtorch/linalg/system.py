@@ -114,6 +114,11 @@ def squared_lengths(rows: torch.Tensor) -> torch.Tensor:
     return squared
 
 
+def leading(flags: torch.Tensor) -> int:
+    """How many of a vector's entries are true before the first false one."""
+    return int(flags.cumprod(0).sum())
+
+
 def tail_sums(values: torch.Tensor, dim: int) -> torch.Tensor:
     """Entry j is the sum of entries j and later; a zero is appended for the empty tail."""
     padded = torch.cat([values, values.sum(dim, keepdim=True) * 0], dim)
