@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import sys
 from collections.abc import Iterable, Sequence
 from numbers import Integral, Real
 from typing import Any
@@ -21,12 +22,36 @@ from ddtorch.settings import require
 _SMALLEST = 1e-130  # singular values near the rank cut-off must still have a square
 
 
+def _require_plain(name: str, values: Any) -> None:
+    """Refuse the arrays that a conversion to float64 would misread or fail on obscurely."""
+    rows = values if isinstance(values, list | tuple) else [values]
+    require(
+        not any(np.ma.is_masked(row) or isinstance(row, torch.masked.MaskedTensor) for row in rows),
+        f"{name} is a masked array, and a fit needs every entry. "
+        "Drop the rows with masked entries, or fill them in.",
+    )
+    strided = not isinstance(values, torch.Tensor) or values.layout == torch.strided
+    sparse = sys.modules.get("scipy.sparse")  # slow to import, and loaded if `values` is from it
+    require(strided, f"{name} is a sparse tensor. Give {name}.to_dense().")
+    require(
+        not (sparse and sparse.issparse(values)),
+        f"{name} is a sparse matrix. Give {name}.toarray().",
+    )
+    require(
+        not (isinstance(values, np.ndarray) and values.dtype.names),
+        f"{name} is a structured array. Make its fields columns, with "
+        "numpy.lib.recfunctions.structured_to_unstructured.",
+    )
+
+
 def as_matrix(name: str, values: Any, *, vector: bool = False, device: Any = None) -> torch.Tensor:
     """A finite float64 matrix. With `vector`, one dimension is read as one column."""
+    _require_plain(name, values)
     if not isinstance(values, torch.Tensor):
         try:
             values = np.asarray(values)
             require(values.dtype.kind != "c", "they are complex")
+            require(values.dtype.kind not in "mM", "they are dates or durations")
             values = np.require(
                 values, np.float64, ["W"] if min(values.strides, default=0) >= 0 else ["W", "C"]
             )

@@ -5,6 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose
 from reference import brute_force_loo, fit_predict, mse, svd_solve
+from scipy import sparse
 from sklearn.datasets import load_digits
 
 import ddtorch
@@ -265,6 +266,7 @@ def test_solve_keeps_the_array_type_and_computes_in_float64():
         ({"A": np.ones(4)}, "one row per sample"),
         ({"A": [["a"]]}, "real numbers"),
         ({"A": np.ones((4, 6)) * 1j}, "real numbers"),
+        ({"y": np.arange(4).astype("datetime64[D]")}, "dates or durations"),
         ({"widths": [7]}, "from 1 to A's 6 columns"),
         ({"widths": [1.5]}, "whole number"),
         ({"widths": []}, "empty"),
@@ -275,3 +277,34 @@ def test_bad_arrays_are_named(change, message):
     good = {"A": np.ones((4, 6)), "y": np.ones(4), "A_test": np.ones((2, 6)), "y_test": np.ones(2)}
     with pytest.raises(ddtorch.InputError, match=message):
         ddtorch.risk_curve(**{**good, **change})
+
+
+@pytest.mark.filterwarnings("ignore::UserWarning")  # torch calls two of these experimental
+@pytest.mark.parametrize(
+    ("spoil", "kind"),
+    [
+        (lambda A: np.ma.masked_greater(A, 0.5), "masked array"),
+        (lambda A: list(np.ma.masked_greater(A, 0.5)), "masked array"),
+        (lambda A: torch.masked.masked_tensor(torch.tensor(A), torch.tensor(A < 1)), "masked"),
+        (sparse.csr_matrix, "sparse matrix"),
+        (sparse.coo_array, "sparse matrix"),
+        (lambda A: torch.tensor(A).to_sparse(), "sparse tensor"),
+        (lambda A: torch.tensor(A).to_sparse_csr(), "sparse tensor"),
+        (lambda A: A.view([("dose", float)]), "structured array"),
+        (lambda A: np.rec.fromarrays(A.T), "structured array"),
+    ],
+)
+def test_masked_sparse_and_structured_arrays_are_refused(spoil, kind):
+    A = np.eye(3)
+    for name, call in {
+        "A": lambda: ddtorch.solve(spoil(A), A),
+        "y": lambda: ddtorch.solve(A, spoil(A)),
+        "A_test": lambda: ddtorch.risk_curve(A, A, spoil(A), A),
+        "x0": lambda: ddtorch.solve_cocoa(A, A, 2, 1, x0=spoil(A)),
+    }.items():
+        with pytest.raises(ddtorch.InputError, match=f"^{name} is a {kind}"):
+            call()
+
+
+def test_a_masked_array_that_hides_nothing_is_read():
+    assert_allclose(ddtorch.solve(np.ma.masked_invalid(np.eye(2)), [1, 2]), [1, 2])
