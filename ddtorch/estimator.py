@@ -14,7 +14,7 @@ from sklearn.utils import check_random_state
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from ddtorch.data import Data, Problem
-from ddtorch.data.table_columns import scaling, standardised
+from ddtorch.data.table_scaling import scaling, standardised
 from ddtorch.draws import Draws
 from ddtorch.experiment import Point
 from ddtorch.job import Job

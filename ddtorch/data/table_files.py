@@ -1,136 +1,102 @@
-"""Reading a user's file into named columns, indexed by the row numbers that they see."""
+"""Reading a user's file into named columns, with each format's own library."""
 
 from __future__ import annotations
 
+import bz2
 import csv
+import gzip
 import io
+import lzma
 import re
-import unicodedata
 import zipfile
-from collections.abc import Sequence
-from itertools import islice
+import zlib
+from collections.abc import Callable
+from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
+from ddtorch.data.table_cells import decimal_mark, folded
+from ddtorch.data.table_layout import HEAD_ROWS, Hints, Sheet, find_header, tidied
+from ddtorch.data.table_text import decoded, read_delimited
 from ddtorch.errors import InputError
 from ddtorch.lazy import pd
 from ddtorch.settings import require
 
 MAX_BYTES = 2 * 2**30
-_HEAD = 200  # rows inspected for the dialect, the header and the decimal mark
-_TOTALS = re.compile(r"(grand |sub)?(totals?|sum|summe|gesamt|average|mean)\b")
+_COMPRESSED: dict[str, Callable[[Path], io.BufferedIOBase]] = {
+    ".gz": gzip.GzipFile,
+    ".bz2": bz2.BZ2File,
+    ".xz": lzma.LZMAFile,
+}
+_UNREAD = (".pkl", ".pickle", ".zip", ".json", ".jsonl", ".tar", ".mat", ".rds", ".h5")
+# Its files have no suffix of their own. A line is a label and then index:value pairs.
+_LIBSVM = re.compile(rb"(#.*\n|[-+\d.]*[ \r]*\n)*[-+\d.eE]+[ \t]+(qid:\d+ +)?\d+:[-+\d.eE]+\s")
 
 
-def folded(text: Any) -> str:
-    """The form in which names and categories are compared: no case, no stray spaces."""
-    return " ".join(unicodedata.normalize("NFKC", str(text)).split()).casefold()
+def _check_size(size: int, form: str = "") -> None:
+    require(size <= MAX_BYTES, f"it holds {size / 2**30:.1f} GB{form}, and the limit is 2 GB")
 
 
-def _header_row(rows: Sequence[Sequence[Any]], names: Sequence[str]) -> int:
-    """The first row that holds one of `names` beside other cells, else the first full row."""
-    filled = [[folded(c) for c in row if not pd.isna(c) and folded(c)] for row in rows]
-    require(any(filled), "it is empty")
-    wanted, widest = set(map(folded, names)), max(map(len, filled))
-    for number, cells in enumerate(filled):
-        if wanted.intersection(cells) and 2 * len(cells) > widest:
-            return number
-    return next(number for number, cells in enumerate(filled) if len(cells) >= max(1, widest - 1))
+def _named(frame: pd.DataFrame, hints: Hints, *, has_header: bool = True) -> Sheet:
+    """The sheet of a format that keeps its column names apart from its cells."""
+    frame = frame.set_axis(pd.RangeIndex(1, len(frame) + 1))
+    return _with_decimal(tidied(frame, list(frame.columns) if has_header else None), hints)
 
 
-def decimal_mark(cells: Sequence[Any], suspect_points: bool = False) -> str:
-    """The mark that the cells prove. 1,234 proves nothing: it may be a thousand and more."""
-    texts = [cell.strip() for cell in cells if isinstance(cell, str)]
-    proofs, doubts = {}, {}
-    for mark in ".,":
-        other = "," if mark == "." else r"\."
-        number = re.compile(
-            rf"[-+−]?(\d*|\d{{1,3}}([{other}\s']\d{{3}})+)[{mark}]\d+([eE][-+]?\d+)?"
-        )
-        grouped = re.compile(rf"[-+−]?[1-9]\d{{0,2}}[{mark}]\d{{3}}")
-        numbers = [text for text in texts if number.fullmatch(text)]
-        proofs[mark] = sum(not grouped.fullmatch(text) for text in numbers)
-        doubts[mark] = numbers[:1]
-    if any(proofs.values()):
-        return "," if proofs[","] > proofs["."] else "."
-    for text in doubts[","] + (doubts["."] if suspect_points else []):
-        raise InputError(
-            f"{text!r} may be a decimal or a thousand and more. "
-            "Set data.decimal=point or data.decimal=comma"
-        )
-    return "."
+def _with_decimal(sheet: Sheet, hints: Hints) -> Sheet:
+    text = sheet.frame.head(HEAD_ROWS).select_dtypes(exclude="number").to_numpy().ravel()
+    mark = hints.decimal or decimal_mark(text, if_in_doubt=hints.usual_decimal)
+    return replace(sheet, decimal=mark)
 
 
-def _text(
-    path: Path, names: Sequence[str], decimal: str | None, encoding: str | None
-) -> tuple[pd.DataFrame, str]:
-    import charset_normalizer
-    import clevercsv
+def _workbook(content: bytes, hints: Hints) -> Sheet:
+    from python_calamine import CalamineError
 
-    candidates = [encoding] if encoding else ["utf_8", "utf_16", "cp1252"]
-    text = charset_normalizer.from_path(path, cp_isolation=candidates, threshold=1.0).best()
-    require(text is not None, "its encoding is unknown. Save it as UTF-8, or set data.encoding")
-    # As UTF-8 bytes, which the parser reads directly; a text buffer takes four times the memory.
-    content = io.BytesIO(re.sub(rb"\r\n?", b"\n", str(text).encode()))
-    del text
-    stream = io.TextIOWrapper(content, "utf-8")
-    lines = [line for line in islice(stream, 30) if line.strip()]
-    require(b"\0" not in content.getvalue(), "it holds a NUL byte, so it is not a text table")
-    dialect = clevercsv.Detector().detect("".join(lines), delimiters=[",", ";", "\t", "|"])
-    separator = dialect.delimiter if dialect and dialect.delimiter else ","
-    stream.seek(0)
-    head = list(islice(csv.reader(stream, delimiter=separator, skipinitialspace=True), _HEAD))
-    header = _header_row(head, names)
-    cells = [cell for row in head[header + 1 :] for cell in row[:200]]
-    mark = decimal or decimal_mark(cells, suspect_points=separator == ";")
-    content.seek(0)
-    width = max(map(len, head[header:]))
-    frame = pd.read_csv(
-        content,
-        sep=separator,
-        header=None,
-        names=range(width),
-        skiprows=header + 1,
-        decimal=mark,
-        skip_blank_lines=False,
-        skipinitialspace=True,
-        keep_default_na=False,
-        na_values=[""],
-        low_memory=False,
-    )
-    frame.index += header + 2
-    frame.columns = [*head[header], *[""] * (width - len(head[header]))]
-    return frame, mark
-
-
-def _workbook(path: Path, names: Sequence[str], sheet: str | None) -> pd.DataFrame:
-    with pd.ExcelFile(path) as book:
-        tabs = [tab for tab in book.sheet_names if sheet is None or folded(tab) == folded(sheet)]
-        require(tabs, f"data.sheet={sheet} is not among its sheets {book.sheet_names}")
-        grids = {
-            tab: pd.read_excel(book, tab, header=None, keep_default_na=False, na_values=[""])
-            for tab in tabs
-        }
-    wanted = set(map(folded, names))
+    try:
+        book = pd.ExcelFile(io.BytesIO(content), engine="calamine")
+    except CalamineError as error:
+        raise InputError(f"it is not a workbook ({error})") from error
+    with book:
+        wanted = hints.sheet
+        tabs = [tab for tab in book.sheet_names if wanted is None or folded(tab) == folded(wanted)]
+        require(tabs, f"data.sheet={wanted} is not among its sheets {book.sheet_names}")
+        options = {"header": None, "dtype": object, "keep_default_na": False, "na_values": [""]}
+        grids = {tab: pd.read_excel(book, tab, **options) for tab in tabs}
+    names = set(map(folded, hints.names))
+    filled = [tab for tab, grid in grids.items() if grid.size]
     holding = [
         tab
-        for tab, grid in grids.items()
-        if wanted.intersection(map(folded, grid.head(_HEAD).to_numpy().ravel()))
-    ]
-    require(len(holding) <= 1, f"the sheets {holding} all fit. Choose one with data.sheet")
-    grid = grids[(holding or tabs)[0]]
-    header = _header_row(grid.head(_HEAD).to_numpy().tolist(), names)
-    frame = grid.iloc[header + 1 :].infer_objects()
+        for tab in filled
+        if names.intersection(map(folded, grids[tab].head(HEAD_ROWS).to_numpy().ravel()))
+    ] or filled
+    require(holding, "it is empty")
+    require(len(holding) == 1, f"it has the sheets {holding}. Choose one with data.sheet")
+    grid = grids[holding[0]]
+    first, has_header = find_header(grid.head(HEAD_ROWS).to_numpy().tolist(), hints)
+    frame = grid.iloc[first + has_header :].infer_objects()
     frame.index += 1
-    frame.columns = ["" if pd.isna(name) else name for name in grid.iloc[header]]
-    return frame
+    return _with_decimal(tidied(frame, list(grid.iloc[first]) if has_header else None), hints)
 
 
-def _archive(path: Path) -> pd.DataFrame:
+def with_index_as_columns(frame: pd.DataFrame) -> pd.DataFrame:
+    """A named index holds data, and becomes a column. A nameless one only labels the rows."""
+    named = [name for name in frame.index.names if name is not None and name not in frame]
+    return frame.reset_index(named) if named else frame
+
+
+def _parquet(content: bytes, hints: Hints) -> Sheet:
+    import pyarrow.parquet
+
+    about = pyarrow.parquet.read_metadata(io.BytesIO(content))
+    _check_size(8 * about.num_rows * about.num_columns, " of values")
+    return _named(with_index_as_columns(pd.read_parquet(io.BytesIO(content))), hints)
+
+
+def _npz(content: bytes, hints: Hints) -> Sheet:
     """Each vector is a column; each matrix X gives the columns X[0], X[1], …."""
     columns = {}
-    with np.load(path, allow_pickle=False) as archive:
+    with np.load(io.BytesIO(content), allow_pickle=False) as archive:
         for name, values in archive.items():
             require(values.ndim, f"its entry {name!r} is a single value, not a column")
             if values.ndim == 1:
@@ -138,66 +104,82 @@ def _archive(path: Path) -> pd.DataFrame:
             else:
                 flat = values.reshape(len(values), -1)
                 columns.update({f"{name}[{j}]": column for j, column in enumerate(flat.T)})
-    return pd.DataFrame(columns)
+    return _named(pd.DataFrame(columns), hints)
 
 
-def _tidied(frame: pd.DataFrame) -> pd.DataFrame:
-    """Without empty rows, and without nameless columns that are empty or only count the rows."""
-    frame = frame.dropna(how="all")
-    require(len(frame), "it has no rows under the header")
-    names, kept = [" ".join(str(name).split()) for name in frame.columns], []
-    for position, name in enumerate(names):
-        column = frame.iloc[:, position]
-        if name:
-            kept.append(position)
-        elif column.notna().any():
-            counts = pd.api.types.is_numeric_dtype(column) and (column.diff()[1:] == 1).all()
-            require(
-                counts,
-                f"column {position + 1} has no name, but a value in row "
-                f"{column.first_valid_index()}. Name or delete it, or quote separators in cells",
-            )
-    frame = frame.iloc[:, kept].set_axis([names[position] for position in kept], axis=1)
-    repeated = frame.columns[frame.columns.map(folded).duplicated()]
-    require(repeated.empty, f"two columns are called {', '.join(map(repr, repeated[:1]))}")
-    for name, cell in frame.iloc[-1].items():
-        if isinstance(cell, str) and _TOTALS.match(folded(cell)):
-            require(
-                (frame[name] == cell).sum() > 1,
-                f"its last row, {frame.index[-1]}, is a summary ({cell!r}). Delete it",
-            )
-    return frame
+def _npy(content: bytes, hints: Hints) -> Sheet:
+    """A matrix is a table with no header; a structured array has its fields for columns."""
+    values = np.load(io.BytesIO(content), allow_pickle=False)
+    require(values.ndim in (1, 2), f"it has the shape {values.shape}, not rows and columns")
+    return _named(pd.DataFrame(values), hints, has_header=bool(values.dtype.names))
 
 
-def read_table(
-    path: Path,
-    names: Sequence[str],
-    decimal: str | None = None,
-    sheet: str | None = None,
-    encoding: str | None = None,
-) -> tuple[pd.DataFrame, str]:
-    """The table whose header holds one of `names`, and the decimal mark of its text cells."""
+def _arff(content: bytes, hints: Hints) -> Sheet:
+    from scipy.io import arff
+
+    try:
+        records, about = arff.loadarff(io.StringIO(decoded(content, hints.encodings), None))
+    except (NotImplementedError, StopIteration, UnicodeError) as error:
+        raise InputError(
+            "only dense ARFF with numeric, date and ASCII nominal attributes is read. "
+            "Save it as CSV"
+        ) from error
+    frame = pd.DataFrame(records)
+    for name, kind in zip(about.names(), about.types(), strict=True):
+        if kind == "nominal":
+            labels = frame[name].str.decode("ascii")
+            frame[name] = labels.mask(labels == "?").astype("category")
+    sheet = _named(frame, hints)
+    return replace(sheet, usual_target=sheet.frame.columns[-1])
+
+
+def _libsvm(content: bytes, hints: Hints) -> Sheet:
+    """The columns are `label`, and the features under the numbers that the file gives them."""
+    from sklearn.datasets import load_svmlight_file
+
+    features, labels = load_svmlight_file(io.BytesIO(content), zero_based=True)
+    _check_size(8 * features.shape[0] * features.shape[1], " with its zeros")
+    first = int(features.indices.min(initial=1) > 0)
+    frame = pd.DataFrame(features[:, first:].toarray(), columns=range(first, features.shape[1]))
+    frame.insert(0, "label", labels)
+    return replace(_named(frame, hints), usual_target="label", is_sparse=True)
+
+
+_READERS = {
+    **dict.fromkeys((".xlsx", ".xlsm", ".xlsb", ".xls", ".ods"), _workbook),
+    **dict.fromkeys((".parquet", ".pq"), _parquet),
+    ".npz": _npz,
+    ".npy": _npy,
+    ".arff": _arff,
+}
+
+
+def _content(path: Path) -> tuple[bytes, str]:
+    """The file's bytes once decompressed, and the suffix that says what they are."""
+    _check_size(path.stat().st_size)
+    if opener := _COMPRESSED.get(path.suffix.lower()):
+        with opener(path) as file:
+            # Measured before it is held, as a small file can unpack to more than the memory.
+            file.seek(MAX_BYTES)
+            require(not file.read(1), "it unpacks to more than the limit of 2 GB")
+            file.seek(0)
+            return file.read(), Path(path.stem).suffix.lower()
+    return path.read_bytes(), path.suffix.lower()
+
+
+def read_table(path: Path, hints: Hints) -> Sheet:
+    """Read any of the formats. Every failure is an `InputError` that names the file."""
     require(path.is_file(), f"{path} is not a file.")
     try:
-        size = path.stat().st_size
-        if zipfile.is_zipfile(path):
-            with zipfile.ZipFile(path) as archive:
-                size = sum(entry.file_size for entry in archive.infolist())
-        require(size <= MAX_BYTES, f"it holds {size / 2**30:.1f} GB, and the limit is 2 GB")
-        suffix = path.suffix.lower()
-        require(
-            suffix not in (".xls", ".ods", ".pkl", ".pickle", ".npy", ".gz", ".zip", ".json"),
-            "save it as CSV, TSV, Parquet, xlsx or NPZ",
-        )
-        if suffix in (".xlsx", ".xlsm"):
-            frame = _workbook(path, names, sheet)
-        elif suffix in (".parquet", ".pq", ".npz"):
-            frame = _archive(path) if suffix == ".npz" else pd.read_parquet(path)
-            frame.index = pd.RangeIndex(1, len(frame) + 1)
-        else:
-            frame, decimal = _text(path, names, decimal, encoding)
-        return _tidied(frame), decimal or decimal_mark(
-            frame.head(_HEAD).to_numpy().ravel().tolist()
-        )
-    except (OSError, ValueError, LookupError, csv.Error, zipfile.BadZipFile) as error:
+        content, suffix = _content(path)
+        require(suffix not in _UNREAD, "save it as CSV, Parquet, xlsx, NPZ, ARFF or LIBSVM")
+        if zipfile.is_zipfile(io.BytesIO(content)):
+            with zipfile.ZipFile(io.BytesIO(content)) as archive:
+                _check_size(sum(entry.file_size for entry in archive.infolist()))
+        by_content = _libsvm if _LIBSVM.match(content[:4096]) else read_delimited
+        return _READERS.get(suffix, by_content)(content, hints)
+    except (
+        *(OSError, ValueError, LookupError, EOFError, OverflowError),
+        *(csv.Error, zipfile.BadZipFile, zlib.error, lzma.LZMAError),
+    ) as error:
         raise InputError(f"Cannot read {path}: {str(error).strip().rstrip('.')}.") from error

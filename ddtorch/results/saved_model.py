@@ -12,12 +12,11 @@ import numpy as np
 
 from ddtorch import corrections, migrations, models
 from ddtorch.arrays import as_matrix
-from ddtorch.data import table_columns as cells
-from ddtorch.data.table_files import read_table
+from ddtorch.data.table_encoding import encode_rows
 from ddtorch.errors import DamagedFile
 from ddtorch.files import load_tensors, save_tensors
 from ddtorch.job import Job
-from ddtorch.lazy import pd, torch
+from ddtorch.lazy import torch
 from ddtorch.models.base import Model, State
 from ddtorch.results.folder import own_file, remove_own
 from ddtorch.settings import require
@@ -89,8 +88,7 @@ class FittedModel:
         )
 
     def _encoded(self, rows: Any) -> torch.Tensor:
-        columns, decimal = self.encoding.get("columns"), self.encoding.get("decimal", ".")
-        if columns is None:
+        if "columns" not in self.encoding:
             matrix = as_matrix("rows", rows, vector=self.inputs == 1, device="cpu")
             require(
                 matrix.shape[1] == self.inputs,
@@ -98,25 +96,7 @@ class FittedModel:
             )
             scaled: torch.Tensor = matrix / self.encoding.get("divisor", 1)
             return scaled
-        names = [column["name"] for column in columns]
-        if isinstance(rows, str | os.PathLike):
-            frame, decimal = read_table(Path(rows).expanduser(), names)
-        else:
-            single = isinstance(rows, dict) and all(np.ndim(value) == 0 for value in rows.values())
-            frame = pd.DataFrame([rows] if single else rows).reset_index(drop=True).infer_objects()
-            if isinstance(frame.columns, pd.RangeIndex):
-                require(
-                    frame.shape[1] == len(names),
-                    f"rows has {frame.shape[1]} columns; the model takes {len(names)}: "
-                    f"{', '.join(names):.300}.",
-                )
-                frame.columns = names
-        values = cells.typed(frame, columns, decimal)
-        if not self.encoding["fill"]:
-            cells.refuse_missing(values, "Fill it in, or train with data.missing=fill.")
-        return torch.as_tensor(
-            cells.standardised(cells.expanded(values.to_numpy(), columns), self.encoding)
-        )
+        return torch.as_tensor(encode_rows(rows, self.encoding))
 
     def scores(self, rows: Any) -> np.ndarray:
         """(m, k) float64 outputs: the targets, or a score for each of `classes`."""

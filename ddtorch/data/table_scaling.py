@@ -1,0 +1,84 @@
+"""Preparing a matrix of training rows: counting copies once, and standardising the columns."""
+
+from __future__ import annotations
+
+import warnings
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from ddtorch.lazy import pd
+
+_DOUBLE_ROUNDING, _SINGLE_ROUNDING = 1e-13, 4e-7  # relative to the values
+_RARE = 0.1  # a column is rarely active if a smaller share of its rows leaves its usual value
+
+
+def is_copy(rows: np.ndarray) -> np.ndarray:
+    """Which rows repeat an earlier one, where chance does not explain it.
+
+    A copy on the other side of a split, or left in while its twin is left out, rewards a model
+    for memorising. But a table of a few categories repeats itself, and fresh data would too. So a
+    row is a copy only if independent columns would be expected to give it less than half a time.
+
+    >>> is_copy(np.array([[0.3, 7], [0.1, 2], [0.3, 7], *np.arange(20).reshape(10, 2) + 10]))[:3]
+    array([False, False,  True])
+    """
+    frame = pd.DataFrame(rows, copy=False)
+    hashes = pd.util.hash_pandas_object(frame + 0.0, index=False)  # adding 0 turns −0 into 0
+    repeats = np.flatnonzero(hashes.duplicated())
+    copies = np.zeros(len(rows), bool)
+    if len(repeats):
+        expected = np.full(len(repeats), float(len(rows)))
+        for column in rows.T:
+            codes, _ = pd.factorize(column, use_na_sentinel=False)
+            expected *= np.bincount(codes)[codes[repeats]] / len(rows)
+        common = hashes.map(hashes.value_counts()).to_numpy()[repeats] > max(len(rows) / 10, 10)
+        copies[repeats] = (expected < 0.5) & ~common
+    return copies
+
+
+def scaling(rows: np.ndarray, *, standardise: bool = True) -> dict[str, Any]:
+    """What `standardised` needs, from (rows, inputs) training values with NaN for gaps.
+
+    The scale is the standard deviation, with two exceptions that it would blow up:
+
+    - A column that is constant up to rounding says nothing. Its scale is infinite.
+    - A column that is active in under a tenth of the rows is scaled as if it were active in a
+      tenth, and later values are clipped to its training range, of which it saw too little.
+    """
+    with warnings.catch_warnings(action="ignore", category=RuntimeWarning):  # all-NaN columns
+        has_gaps = np.isnan(rows).any()
+        mean, deviation, median = (
+            function(rows, axis=0)
+            for function in (
+                (np.nanmean, np.nanstd, np.nanmedian) if has_gaps else (np.mean, np.std, np.median)
+            )
+        )
+        low, high = np.fmin.reduce(rows), np.fmax.reduce(rows)
+    mean = np.nan_to_num(mean)
+    if not standardise:
+        return {"mean": [0.0] * len(mean), "scale": [1.0] * len(mean), "fill_with": mean.tolist()}
+    spread, size = high - low, np.maximum(abs(low), abs(high))
+    constant = ~(spread > _DOUBLE_ROUNDING * size)
+    for j in np.flatnonzero(~constant & (spread < np.minimum(_SINGLE_ROUNDING * size, 1))):
+        constant[j] = len(np.unique(rows[:, j])) <= 8  # the few neighbours of a float32
+    active = (abs(rows - median) > 0).sum(0) / np.maximum((rows == rows).sum(0), 1)
+    rare = ~constant & (active < _RARE)
+    deviation[rare] *= np.sqrt(_RARE / active[rare])
+    deviation[constant] = np.inf
+    return {
+        "mean": mean.tolist(),
+        "scale": deviation.tolist(),
+        "low": np.where(rare, low, -np.inf).tolist(),
+        "high": np.where(rare, high, np.inf).tolist(),
+    }
+
+
+def standardised(rows: np.ndarray, fitted: Mapping[str, Any]) -> np.ndarray:
+    """Apply a `scaling` to (rows, inputs) values. A gap becomes the training mean."""
+    result = np.clip(rows, fitted.get("low", -np.inf), fitted.get("high", np.inf))
+    np.copyto(result, fitted.get("fill_with", fitted["mean"]), where=np.isnan(result))
+    result -= fitted["mean"]
+    result /= fitted["scale"]
+    return np.asarray(result)
