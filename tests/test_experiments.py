@@ -136,11 +136,18 @@ def belkin_relu(rows):
     assert peaks_at(medians(rows, "width"), 200) and medians(rows, "width").idxmin() == 4000
 
 
-@claim("data.n_test=1000 trials=1 width=4,24,120")
+@claim("trials=1 width=3,11,40,110")
 def two_layer(rows):
-    small, peak, widest = rows.itertuples()
-    assert 1 < peak.params / peak.threshold < 4 and small.test_mse < peak.test_mse
-    assert widest.train_error == 0 and widest.test_mse < 0.75 * peak.test_mse
+    tiny, small, peak, wide = rows[["test_mse", "test_error"]].to_numpy()
+    assert 1 < rows.params[2] / rows.threshold[2] < 1.5 and rows.train_error[3] == 0
+    assert (small < tiny).all() and (small < peak).all() and (wide < 0.75 * peak).all()
+
+
+@claim("data.n=1000 width=2,10,55,400 solver.epochs=400 solver.logs=2")
+def mnist1d(rows):
+    tiny, small, peak, wide = rows.test_error
+    assert (rows.train_error == 0).tolist() == [False, False, True, True]
+    assert small < tiny and small + 0.04 < peak and wide < peak - 0.04
 
 
 @claim("trials=1 width=8,16,24,32")
@@ -258,7 +265,9 @@ def test_the_claim_holds(name, cli, request, monkeypatch):
     if name in NEEDS_MNIST:
         request.getfixturevalue("mnist")
     saved = []  # encoding the figures would double these tests' time
-    monkeypatch.setattr(style, "save", lambda figure, path, pdf: saved.append((path.name, pdf)))
+    monkeypatch.setattr(
+        style, "save", lambda figure, path, pdf, **_: saved.append((path.name, pdf))
+    )
     smaller, check = CLAIMS[name]
     assert "Claim: " in cli(f"experiment={name} {smaller}")
     assert ("curve.png", True) in saved

@@ -3,19 +3,20 @@
 # is in published/two_layer.
 defaults:
   - override /model: mlp
-  - override /data: mnist
 hydra:
   mode: MULTIRUN
   sweeper:
     params:
-      width: 2,4,8,12,16,24,32,48,100,200
-data: {n: 1000, label_noise: 0.15}
-trials: 3
+      width: 3,5,8,11,16,24,33,40,50,70,110,200
+data: {n: 250, n_test: 1500, label_noise: 0.2}
+solver: {epochs: 4000}
+trials: 5
 plot:
   pdf: true
-  title: "Two-layer networks on 1,000 MNIST images with 15% label noise"
+  question: Does a trained two-layer network show double descent?
+  title: "Two-layer networks on 250 digits with 20% label noise"
   y: [test_mse, test_error]
   x: params
   claim: >-
-    The test loss peaks at 1 to 4 times the threshold of n × 10 parameters, and the widest net
-    interpolates at least 25% below that peak.
+    The test loss and error fall, peak near the threshold of n × 10 parameters, and then fall by
+    over a quarter.
