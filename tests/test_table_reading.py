@@ -219,7 +219,7 @@ def test_rows_dropped_are_counted_before_and_after(file):
     with pytest.raises(InputError, match=r"drop keeps 15\.\nAdd: data.missing=fill"):
         read(path)
     account = Table(path=path, target="y", missing="drop").account()
-    assert "kept 15 of 60 rows; 45 dropped for gaps" in account
+    assert "kept 15 of 60 rows; dropped for gaps: 45" in account
 
 
 def test_na_in_a_target_is_a_gap_unless_declared(file):

@@ -138,23 +138,26 @@ def _values(
 
 
 def _columns_account(sheet: Sheet, inputs: list[Column], targets: list[Column]) -> list[str]:
+    def short(name: str) -> str:
+        return name if len(name) <= 30 else f"{name:.29}…"
+
     def listed(names: Sequence[str]) -> str:
         more = f" and {len(names) - _MOST_NAMES:,} more" * (len(names) > _MOST_NAMES)
-        return ", ".join(f"{name:.40}" for name in names[:_MOST_NAMES]) + more
+        return ", ".join(names[:_MOST_NAMES]) + more
 
     used = {column["name"] for column in inputs + targets}
     classes = targets[0].get("categories")
     groups = {
         "target": [
-            f"{column['name']:.27} ({f'{len(classes)} classes' if classes else 'numbers'})"
+            f"{short(column['name'])} ({f'{len(classes)} classes' if classes else 'numbers'})"
             for column in targets
         ],
-        "numbers": [c["name"] for c in inputs if "categories" not in c],
+        "numbers": [short(c["name"]) for c in inputs if "categories" not in c],
         "categories": [
-            f"{c['name']:.32} ({len(c['categories'])})" for c in inputs if "categories" in c
+            f"{short(c['name'])} ({len(c['categories'])})" for c in inputs if "categories" in c
         ],
         "left out": ["the row names"] * sheet.skipped_row_names
-        + [name for name in sheet.frame.columns if name not in used],
+        + [short(name) for name in sheet.frame.columns if name not in used],
     }
     return [f"  {kind}: {listed(names)}" for kind, names in groups.items() if names]
 
@@ -170,10 +173,10 @@ def _kept(
     copies = is_copy(rows) if counts_once else np.zeros(len(rows), bool)
     events = {
         "dropped for gaps": len(values) - len(rows),
-        "copies of other rows, which count once": copies.sum(),
-        "with gaps filled": np.isnan(rows[~copies]).any(1).sum(),
+        "copies of another row, which count once": copies.sum(),
+        "kept with gaps filled": np.isnan(rows[~copies]).any(1).sum(),
     }
-    notes = "".join(f"; {count:,} {event}" for event, count in events.items() if count)
+    notes = "".join(f"; {event}: {count:,}" for event, count in events.items() if count)
     return rows, copies, f"Read {file}: kept {(~copies).sum():,} of {len(values):,} rows{notes}"
 
 
@@ -217,7 +220,7 @@ def load(request: Request, path: Path, test_path: Path | None) -> Content:
         test_rows, _, line = _kept(test_values, targets, request, test_path.name, is_test=True)
         fingerprint.update(np.ascontiguousarray(test_rows).data)
         seen = is_copy(np.vstack([rows, test_rows]))[len(rows) :] & ~is_copy(test_rows)
-        account.append(line + f"; {seen.sum():,} are training rows too" * bool(seen.any()) + ".")
+        account.append(line + f"; also in the training file: {seen.sum():,}" * bool(seen.any()) + ".")
         left_out += len(test_values) - len(test_rows)
     encoding = {
         "columns": inputs,

@@ -75,10 +75,10 @@ def _refuse_open_quote(lines: Iterable[str], separator: str, width: int) -> None
         for _ in _records(noted(), separator):
             full = [
                 len(line.split(None if separator == _SPACES else separator)) >= width
-                for line in spanned[1:]
+                for line in spanned
                 if line.strip()
             ]
-            if not spanned[-1] or (full and all(full)):
+            if not spanned[-1] or (len(full) > 1 and all(full)):
                 break
             start += len(spanned)
             spanned.clear()
