@@ -12,7 +12,7 @@ _HOMES = {
     "RidgeWidthCV": "estimator",
     "load_model": "results.saved_model",
     "load_results": "results.store",
-    "plot": "results.figures",
+    "plot": "results.plotting",
     "risk_curve": "arrays",
     "solve": "arrays",
     "solve_cocoa": "arrays",
@@ -42,7 +42,7 @@ if TYPE_CHECKING:
     from ddtorch.errors import InputError
     from ddtorch.estimator import RidgeWidthCV
     from ddtorch.experiment import Experiment
-    from ddtorch.results.figures import plot
+    from ddtorch.results.plotting import plot
     from ddtorch.results.saved_model import load_model
     from ddtorch.results.store import load_results
     from ddtorch.sweeps import sweep

@@ -265,12 +265,10 @@ def test_the_claim_holds(name, cli, request, monkeypatch):
     if name in NEEDS_MNIST:
         request.getfixturevalue("mnist")
     saved = []  # encoding the figures would double these tests' time
-    monkeypatch.setattr(
-        style, "save", lambda figure, path, pdf, **_: saved.append((path.name, pdf))
-    )
+    monkeypatch.setattr(style, "save", lambda figure, path, opener: saved.append(path.name))
     smaller, check = CLAIMS[name]
-    assert "Claim: " in cli(f"experiment={name} {smaller}")
-    assert ("curve.png", True) in saved
+    cli(f"experiment={name} {smaller}")
+    assert {"curve.png", "curve.pdf"} <= set(saved)
     check(load_results(cli.out))
 
 

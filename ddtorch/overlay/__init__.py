@@ -10,6 +10,12 @@ def attach(job: Job) -> None:
     kernel.attach(overlay)
     if lead.bias_variance:
         centralised.measure_bias_variance(overlay)
+    predict(job)
+
+
+def predict(job: Job) -> None:
+    """Add the formulas' columns alone, which fits nothing."""
+    overlay, lead = Overlay(job), job.lead
     if not lead.theory:
         return
     if lead.pool:

@@ -1,8 +1,7 @@
 """The columns of the results table, in their order, with their labels in figures."""
 
 from ddtorch.experiment import Experiment
-from ddtorch.plot_settings import Plot
-from ddtorch.settings import require, schema
+from ddtorch.settings import schema
 
 ALWAYS = ("model", "data", "solver", "width", "fake_features", "partitions", "ridge")
 SIZES = ("n", "params", "threshold")
@@ -38,15 +37,6 @@ SCORES = {
 }
 REQUIRED = ("train_mse", "test_mse", "test_error", "weight_norm")
 TEXT = ("status", "theory_kind", "blocks", "reason")
-
-
-def check_plot(plot: Plot, settings: set[str]) -> None:
-    require(
-        plot.x in (None, *settings, *SIZES), f"plot.x={plot.x} must be a swept key, n or params."
-    )
-    panels = [*SCORES, "parts", "bias_variance"]
-    for name in (plot.y,) if isinstance(plot.y, str) else plot.y or ():
-        require(name in panels, f"plot.y={name} must be one of {', '.join(panels)}.")
 
 
 def is_setting(column: str) -> bool:

@@ -1,248 +1,181 @@
-"""The main figure: measurements as marks, theory as lines, one panel for each kind of score."""
+"""The main figure: a row of panels, with their legends and the title."""
 
 from __future__ import annotations
 
-import os
+import math
 import textwrap
 from collections.abc import Sequence
-from pathlib import Path
-from typing import Any
 
 import matplotlib as mpl
-import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
+from matplotlib.cm import ScalarMappable
+from matplotlib.colors import ListedColormap, Normalize
 from matplotlib.figure import Figure
+from matplotlib.legend import Legend
 
 from ddtorch.plot_settings import Plot
 from ddtorch.results import style
-from ddtorch.results.columns import SCORES, check_plot
-from ddtorch.results.panels import (
-    PREDICTED,
-    REFERENCES,
-    Panel,
-    choose_panels,
-    finite,
-    has,
-    scale_x,
-    scale_y,
-)
-from ddtorch.results.store import load_results
-from ddtorch.results.summary import Curves, shown, summarise
-from ddtorch.settings import require
+from ddtorch.results.curves import NAME, RUN, Curves, Label
+from ddtorch.results.lines import Entries, Painter, shade
+from ddtorch.results.panels import default_scores, panel_for
+from ddtorch.results.summary import shown, spread
 
-_REFERENCE_DASHES = {
-    "bound_mse": 5,
-    "kernel_mse": 3,
-    "kernel_error": 3,
-    "central_mse": 6,
-    "matched_ridge_mse": 7,
-}
-_MOST_MARKS = 40
+_LEGEND_CHARACTERS = 44  # a longer entry is wrapped
+_LEGEND_ROWS = 18
+_MOST_NAMES = 3 * _LEGEND_ROWS
+_EFFECTIVE = ("effective_params", "effective_params_test")
 
 
-def _look(count: int, index: int) -> dict[str, Any]:
-    if count > len(style.COLOURS):
-        return {
-            "color": mpl.colormaps["viridis"](0.9 * index / count),
-            "marker": "o",
-            "linestyle": "-",
-        }
-    return {
-        "color": style.COLOURS[index],
-        "marker": style.MARKERS[index],
-        "linestyle": style.DASHES[index],
-    }
+def add_legend(owner: Axes | Figure, entries: Entries, **placement: object) -> Legend:
+    legend = owner.legend([*entries.values()], ["entry"] * len(entries), **placement)
+    for text, label in zip(legend.get_texts(), entries, strict=True):
+        wrapped = textwrap.fill(label.plain, _LEGEND_CHARACTERS, max_lines=4)
+        style.write(text, label._replace(plain=wrapped))
+    return legend
 
 
-def _marked(axes: Axes, x: np.ndarray, rows: pd.DataFrame, column: str) -> list[int]:
-    """Evenly spread points of a dense curve, and its peak."""
-    if len(x) <= _MOST_MARKS or not has(rows, column):
-        return list(range(len(x)))
-    along = axes.xaxis.get_transform().transform(x)
-    spread = np.searchsorted(along, np.linspace(along[0], along[-1], _MOST_MARKS))
-    return sorted({*spread.tolist(), int(np.nan_to_num(finite(rows, f"{column}_median")).argmax())})
+def add_title(figure: Figure, summary: pd.DataFrame, title: str | None) -> None:
+    """The user's title, or else the main settings that all the points share."""
+    shared = [key for key in ("model", "data", "solver", "n") if key in summary]
+    words = [
+        f"{key}={shown(summary[key].iloc[0])}" for key in shared if summary[key].nunique() == 1
+    ]
+    label = Label("   ".join(words)) if title is None else Label(own=title)
+    if "$" not in label.own:  # a line break would cut a formula in two
+        room = int(figure.get_figwidth() * 115 / mpl.rcParams["font.size"])
+        label = Label(*(textwrap.fill(part, room) if "\n" not in part else part for part in label))
+    if str(label):
+        style.write(figure.suptitle(""), label)
 
 
-def _draw_series(
-    axes: Axes,
-    x: np.ndarray,
-    rows: pd.DataFrame,
-    column: str,
-    look: dict[str, Any],
-    label: str | None,
-) -> None:
-    """The median with its quartiles; where there is theory, that line and the mean as marks."""
-    colour, predicted = look["color"], PREDICTED.get(column)
-    marks: dict[str, Any] = {
-        "markevery": _marked(axes, x, rows, column),
-        "markerfacecolor": "white",
-    }
-    on_theory = has(rows, predicted) and not (
-        column == "test_mse" and (rows["theory_kind"] == "bound").any()
-    )
-    if on_theory:
-        own = None if has(rows, column) else label
-        axes.plot(
-            x,
-            finite(rows, f"{predicted}_mean"),
-            color=colour,
-            linestyle=look["linestyle"],
-            label=own,
-        )
-    if not has(rows, column):
+def _is_graded(curves: Curves) -> bool:
+    """Whether the curves are many values of one number, which a colour bar can name."""
+    if len(curves) <= _LEGEND_ROWS or len(curves.keys) != 1 or curves.keys[0] in (NAME, RUN):
+        return False
+    return bool(curves.summary[curves.keys[0]].dtype.kind in "iuf")
+
+
+def _add_colour_bar(axes: Axes, curves: Curves) -> None:
+    count, (key,) = len(curves), curves.keys
+    values = [rows[key].iloc[0] for _, rows in curves]
+    shades = ListedColormap([shade(index, count) for index in range(count)])
+    bar = axes.figure.colorbar(ScalarMappable(Normalize(-0.5, count - 0.5), shades), ax=axes)
+    ticks = spread(count, 7)
+    bar.set_ticks(ticks.tolist(), labels=[shown(values[tick]) for tick in ticks])
+    style.write(bar.ax.yaxis.label, Label(key))
+
+
+def _family_legend(painters: Sequence[Painter]) -> Entries:
+    """The entries of all the panels together; of very many curves, an evenly spread sample."""
+    names: Entries = {}
+    kinds: Entries = {}
+    for painter in painters:
+        names, kinds = names | painter.names | names, kinds | painter.kinds | kinds
+    if _is_graded(painters[0].curves):
+        _add_colour_bar(painters[-1].axes, painters[0].curves)
+        return kinds
+    listed = [*names.items()]
+    return dict(listed[index] for index in spread(len(listed), _MOST_NAMES)) | kinds
+
+
+def _legends_inside(painters: Sequence[Painter]) -> None:
+    """Each panel names its scores, and explains what the panels before it have not."""
+    explained: set[Label] = set()
+    for painter in painters:
+        kinds = {label: kind for label, kind in painter.kinds.items() if label not in explained}
+        explained |= kinds.keys()
+        if kinds or len(painter.names) > 1:
+            add_legend(painter.axes, painter.names | kinds)
+
+
+def _legend_outside(figure: Figure, painters: Sequence[Painter]) -> None:
+    """A family leaves no room inside its panels. The legend goes beside them, or, where the
+    figure is narrow for its font, underneath."""
+    entries = _family_legend(painters)
+    characters = figure.get_figwidth() * 150 / mpl.rcParams["font.size"]
+    longest = _longest(entries)
+    if not entries:
         return
-    several = rows["trials"].max() > 1
-    if several:
-        axes.fill_between(
-            x,
-            finite(rows, f"{column}_q25"),
-            finite(rows, f"{column}_q75"),
-            color=colour,
-            alpha=0.14,
-            linewidth=0,
-        )
-    if not on_theory:
-        axes.plot(x, finite(rows, f"{column}_median"), **look, **marks, linewidth=1.1, label=label)
-        return
-    if several or len(x) > _MOST_MARKS:
-        axes.plot(x, finite(rows, f"{column}_median"), color=colour, linewidth=0.6, alpha=0.5)
-    marks |= {**look, "linestyle": "none"}
-    axes.plot(x, finite(rows, f"{column}_mean"), **marks, label=label)
-
-
-def _draw_panel(axes: Axes, panel: Panel, curves: Curves, *, names_curves: bool) -> None:
-    family, summary = list(curves), curves.summary
-    columns = panel.columns if len(family) == 1 else panel.columns[:1]
-    categories = pd.Index(summary[curves.x].unique())
-    if curves.is_numeric:
-        scale_x(axes, summary[curves.x].to_numpy(float))
+    if _is_graded(painters[0].curves):
+        add_legend(painters[0].axes, entries)
+    elif characters > longest + 50 * len(painters):
+        columns = math.ceil(len(entries) / (_LEGEND_ROWS + 6))
+        place = {"loc": "upper left", "bbox_to_anchor": (1.02, 1), "ncols": columns}
+        add_legend(painters[-1].axes, entries, **place)
     else:
-        axes.set_xticks(range(len(categories)), map(shown, categories), rotation=30, ha="right")
-    notes: dict[str, dict[str, Any]] = {}
-    thresholds = set()
-    for index, (label, rows) in enumerate(family):
-        x = (
-            rows[curves.x].to_numpy(float)
-            if curves.is_numeric
-            else categories.get_indexer(rows[curves.x])
-        )
-        listed = names_curves and index % -(-len(family) // 10) == 0
-        for position, column in enumerate(columns):
-            look = _look(len(family), index + position)
-            name = (label if listed else None) if len(family) > 1 else SCORES[column]
-            _draw_series(
-                axes, x, rows, column, look, name if len(columns) > 1 or len(family) > 1 else None
-            )
-            for reference in REFERENCES.get(column, ()):
-                if has(rows, reference):
-                    dashes = {
-                        "linestyle": style.DASHES[_REFERENCE_DASHES[reference]],
-                        "linewidth": 1.2,
-                    }
-                    axes.plot(x, finite(rows, f"{reference}_median"), color=look["color"], **dashes)
-                    notes[SCORES[reference]] = dashes
-        if (threshold := curves.threshold(rows)) is not None:
-            thresholds.add(round(threshold, 6))
-    if has(summary, PREDICTED.get(columns[0])) and (names_curves or not curves.keys):
-        kinds = sorted(set(summary["theory_kind"]) & {"exact", "asymptotic"})
-        notes = ({f"theory ({', '.join(kinds)})": {}} if kinds else {}) | notes
-    for threshold in thresholds if len(thresholds) <= 4 else ():
-        axes.axvline(threshold, color="0.55", linewidth=0.8, zorder=0)
-        if names_curves:
-            notes["interpolation threshold"] = {
-                "color": "0.55",
-                "marker": "|",
-                "markersize": 10,
-                "linestyle": "none",
-            }
-    for name, look in notes.items():
-        look.setdefault("color", style.COLOURS[0] if len(family) == 1 else "0.2")
-        axes.plot([], [], **look, label=name)
-    scale_y(axes, panel, summary, columns)
-    axes.set_xlabel(curves.x)
-    axes.set_ylabel(
-        f"test {panel.label}"
-        if len(columns) < len(panel.columns) and columns[0].startswith("test")
-        else panel.label
-    )
+        columns = max(1, int(characters // longest))
+        add_legend(figure, entries, loc="outside lower center", ncols=columns)
 
 
-def _add_legends(figure: Figure, *, beside: bool) -> None:
-    """A family of curves leaves no room inside the panels, so it has one legend beside them."""
-    entries: dict[str, Any] = {}
-    for axes in figure.axes:
-        handles, labels = axes.get_legend_handles_labels()
-        entries |= dict(zip(labels, handles, strict=True))
-        if handles and not beside:
-            axes.legend(handlelength=2.6)
-    if beside:
-        figure.axes[-1].legend(
-            [*entries.values()],
-            [*entries],
-            loc="upper left",
-            bbox_to_anchor=(1.02, 1),
-            handlelength=2.6,
-        )
+def _longest(labels: Entries | Sequence[Label]) -> int:
+    """The width of a legend in characters, with its samples."""
+    return 8 + min(max([0, *(len(str(label)) for label in labels)]), _LEGEND_CHARACTERS)
 
 
-def curve_figure(
-    curves: Curves, y: str | Sequence[str] | None = None, title: str | None = None
-) -> Figure:
-    panels = choose_panels(curves, [y] if isinstance(y, str) else y)
-    summary = curves.summary
-    if title is None:
-        fixed = [
-            key
-            for key in ("model", "data", "solver", "n")
-            if key in summary and summary[key].nunique() == 1
-        ]
-        title = "   ".join(f"{key}={summary[key].iloc[0]}" for key in fixed)
-    longest = max(24, *(len(label) for label, _ in curves))
-    legend = 0.7 + 0.068 * min(longest, 70) if curves.keys else 0.15
-    width = 0.4 + 4.6 * len(panels) + legend
-    with style.styled():
-        # Fixed margins: a layout engine would draw the figure twice.
-        figure = Figure(figsize=(width, 4.2))
-        margins = {
-            "left": 0.85 / width,
-            "right": 1 - legend / width,
-            "top": 0.89,
-            "bottom": 0.17 if curves.is_numeric else 0.27,
-            "wspace": 0.26,
+def _paint(row: Sequence[Axes], curves: Curves, theory: pd.DataFrame, plot: Plot) -> list[Painter]:
+    painters = [Painter(axes, curves, theory) for axes in row]
+    for painter, score in zip(painters, plot.scores or default_scores(curves), strict=False):
+        painter.draw(panel_for(score))
+        if plot.xlabel is not None:
+            style.write(painter.axes.xaxis.label, Label(own=plot.xlabel))
+    for axes, words in zip(row, plot.ylabels, strict=False):
+        style.write(axes.yaxis.label, Label(own=words))
+    return painters
+
+
+def draw_on(row: Sequence[Axes], curves: Curves, theory: pd.DataFrame, plot: Plot) -> None:
+    """Draw on the user's axes, a panel on each. What they hold already stays in the legend."""
+    earlier = [axes.get_legend_handles_labels() for axes in row]
+    painters = _paint(row, curves, theory, plot)
+    for painter, (handles, labels) in zip(painters, earlier, strict=True):
+        ours = _family_legend([painter]) if painter.is_family else painter.names | painter.kinds
+        repeated = {style.markup(label) for label in painter.kinds}
+        theirs = {
+            Label(own=label): handle
+            for handle, label in zip(handles, labels, strict=True)
+            if label not in repeated
         }
-        for position, axes in enumerate(
-            figure.subplots(1, len(panels), squeeze=False, gridspec_kw=margins)[0]
-        ):
-            _draw_panel(axes, panels[position], curves, names_curves=position == 0)
-        _add_legends(figure, beside=bool(curves.keys))
-        figure.suptitle(textwrap.fill(title, int(11.5 * width)), fontsize=10.5)
-        if (trials := summary["trials"].max()) > 1:
-            means = " Marks on theory lines are means." if has(summary, "theory_mse") else ""
-            figure.text(
-                0.99,
-                0.012,
-                f"Median and quartiles of {trials} trials.{means}",
-                ha="right",
-                fontsize=7.5,
-                color="0.35",
-            )
+        if theirs or ours:
+            add_legend(painter.axes, theirs | ours)
+
+
+def _blank(curves: Curves, panels: int, plot: Plot) -> tuple[Figure, list[Axes]]:
+    beside = 0
+    if curves.keys or len(curves) > 1:
+        columns = math.ceil(min(len(curves), _MOST_NAMES) / _LEGEND_ROWS)
+        named = max(_longest([label for label, _ in curves]) * columns, 40)
+        beside = 14 if _is_graded(curves) else named
+    figure = style.blank_figure(plot, panels, beside=beside)
+    return figure, [*figure.subplots(1, panels, squeeze=False)[0]]
+
+
+def _finish(figure: Figure, painters: Sequence[Painter], plot: Plot) -> Figure:
+    if painters[0].is_family:
+        _legend_outside(figure, painters)
+    else:
+        _legends_inside(painters)
+    add_title(figure, painters[0].curves.summary, plot.title)
     return figure
 
 
-def plot(
-    results: pd.DataFrame | str | os.PathLike[str],
-    path: str | os.PathLike[str] | None = None,
-    *,
-    x: str | None = None,
-    y: str | Sequence[str] | None = None,
-    title: str | None = None,
-) -> Figure:
-    """Draw a table from `sweep`, `risk_curve` or an `out` folder, and save it if given a path."""
-    table = results if isinstance(results, pd.DataFrame) else load_results(results)
-    require(len(table) and "width" in table, "There are no results to plot.")
-    check_plot(Plot(x=x, y=y if y is None or isinstance(y, str) else tuple(y)), set(table))
-    figure = curve_figure(Curves.of(summarise(table), x), y, title)
-    if path is not None:
-        style.save(figure, Path(path))
-    return figure
+def curve_figure(curves: Curves, theory: pd.DataFrame, plot: Plot) -> Figure:
+    """A panel for each score of `plot.y`, or for those that suit the sweep."""
+    figure, row = _blank(curves, len(plot.scores or default_scores(curves)), plot)
+    return _finish(figure, _paint(row, curves, theory, plot), plot)
+
+
+def effective_figure(curves: Curves, plot: Plot) -> Figure | None:
+    """The risk against the swept key, and against the effective parameters on the training and
+    on the test inputs. Against the last, the second descent folds back onto the first."""
+    counts = [column for column in _EFFECTIVE if f"{column}_median" in curves.summary]
+    if not counts or len(curves.summary) == len(curves):
+        return None
+    figure, row = _blank(curves, 1 + len(counts), plot)
+    summary = curves.summary.assign(**{c: curves.summary[f"{c}_median"] for c in counts})
+    risk, painters = Plot(y=default_scores(curves)[0]), []
+    for axes, x in zip(row, [curves.along, *counts], strict=True):
+        painters += _paint(
+            [axes], Curves(summary, x, curves.along, curves.keys), pd.DataFrame(), risk
+        )
+    return _finish(figure, painters, plot)

@@ -1,20 +1,21 @@
-"""Which panels the main figure has, and the scales of their axes."""
+"""Which panels a figure has, and which columns each one draws."""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 
-import numpy as np
-import pandas as pd
-from matplotlib.axes import Axes
-
-from ddtorch.results import style
-from ddtorch.results.columns import SCORES
-from ddtorch.results.summary import Curves
+from ddtorch.lazy import pd
+from ddtorch.plot_settings import Plot
+from ddtorch.results.columns import SCORES, SIZES
+from ddtorch.results.curves import Curves
+from ddtorch.results.summary import has
+from ddtorch.results.thresholds import uses_cross_entropy
+from ddtorch.settings import require
 
 PREDICTED = {
     "test_mse": "theory_mse",
+    "test_error": "theory_error",
     "included_mse": "theory_included",
     "fake_mse": "theory_fake",
     "missing_mse": "theory_missing",
@@ -22,94 +23,103 @@ PREDICTED = {
     "variance": "theory_variance",
 }
 REFERENCES = {
-    "test_mse": ("bound_mse", "kernel_mse", "central_mse", "matched_ridge_mse"),
+    "test_mse": (
+        "bound_mse",
+        "kernel_mse",
+        "theory_kernel_mse",
+        "central_mse",
+        "matched_ridge_mse",
+    ),
     "test_error": ("kernel_error",),
 }
+CLOCKS = ("time", "step")  # the columns that only a table of training curves has
 
 
 @dataclass(frozen=True)
 class Panel:
+    """One set of axes. A lone curve shows all the `columns`; a family shows only the first.
+
+    >>> panel_for("test_error").columns
+    ('test_error', 'train_error')
+    """
+
     label: str
-    columns: tuple[str, ...]  # a family of curves shows only the first
+    columns: tuple[str, ...]
     log: bool = True
+
+    def label_of(self, columns: Sequence[str]) -> str:
+        """The axis label when just these columns are drawn."""
+        alone = len(columns) == 1 and len(self.columns) > 1 and columns[0].startswith("test")
+        return f"test {self.label}" if alone else self.label
 
 
 _PANELS = {
     "test_mse": Panel("mean squared error", ("test_mse", "train_mse", "loo_mse")),
     "test_error": Panel("share misclassified", ("test_error", "train_error"), log=False),
+    "test_loss": Panel("loss", ("test_loss", "train_loss")),
     "train_mse": Panel("train mean squared error", ("train_mse",)),
     "train_error": Panel("train share misclassified", ("train_error",), log=False),
+    "train_loss": Panel("train loss", ("train_loss",)),
+    "theory_mse": Panel("predicted mean squared error", ("theory_mse",)),
+    "theory_error": Panel("predicted share misclassified", ("theory_error",), log=False),
     "parts": Panel("parts of the test error", ("included_mse", "fake_mse", "missing_mse")),
     "bias_variance": Panel("bias and variance", ("variance", "bias")),
 }
 
 
-def has(rows: pd.DataFrame, column: str | None) -> bool:
-    return f"{column}_mean" in rows and bool(rows[f"{column}_mean"].notna().any())
+def name_of(column: str) -> str:
+    """What a figure calls a column; the user's own columns go by their names."""
+    return SCORES.get(column) or column
 
 
-def finite(rows: pd.DataFrame, column: str) -> np.ndarray:
-    """An infinite value is a gap in the line."""
-    values = rows[column].to_numpy(float)
-    return np.where(np.isfinite(values), values, np.nan)
+def panel_for(name: str) -> Panel:
+    return _PANELS.get(name) or Panel(name_of(name), (name,))
 
 
-def choose_panels(curves: Curves, wanted: Sequence[str] | None) -> list[Panel]:
-    summary = curves.summary
-    if wanted is None:
-        wanted = ["test_mse", *(c for c in ("test_error", "forgetting") if has(summary, c))]
-        if has(summary, "bias"):
-            wanted += ["bias", "variance"] if curves.keys else ["bias_variance"]
-        elif not curves.keys and has(summary, "fake_mse") and summary["fake_features"].any():
-            wanted.append("parts")
-        wanted += [c for c in ("weight_norm",) if has(summary, c)]
-
-    return [
-        _PANELS.get(n) or Panel(SCORES[n] or n, (n,), log=n != "theory_drop_one") for n in wanted
-    ]
+def axis_name(column: str) -> str:
+    """What a column is called when it has an axis to itself."""
+    return panel_for(column).label_of([column])
 
 
-def scale_y(axes: Axes, panel: Panel, summary: pd.DataFrame, columns: Sequence[str]) -> None:
-    """Fit the axis to the test scores: a training loss of 1e-30 just leaves it at the bottom."""
-    if not panel.log:
-        return
-    leading = [c for c in columns if c != "train_mse"] or columns
-    related = [
-        *leading,
-        *(r for c in leading for r in (PREDICTED.get(c), *REFERENCES.get(c, ()))),
-    ]
-    names = [f"{c}_{s}" for c in related if has(summary, c) for s in ("q25", "q75")]
-    values = np.concatenate([[], *(finite(summary, name) for name in names)])
-    values = values[values > 0]
-    if not len(values):
-        return
-    visible = values[values > 1e-12 * np.median(values)]
-    low, high = (
-        visible.min() / (5 if "train_mse" in columns[1:] else 1.25),
-        min(visible.max(), 1e100) * 1.5,
+def check_plot(plot: Plot, columns: Collection[str]) -> None:
+    """Refuse a `plot.x` or `plot.y` that names neither one of `columns` nor a score."""
+    require(
+        plot.x in (None, *columns, *SIZES, *SCORES, *CLOCKS),
+        f"plot.x={plot.x} must be a setting or a column of the results, such as width or params.",
     )
-    if "train_mse" in columns[1:] and has(summary, "train_mse"):
-        low = min(
-            visible.min() / 1.25,
-            max(low, np.nanmin(np.append(finite(summary, "train_mse_median"), high)) / 1.25),
+    panels = [*dict.fromkeys([*SCORES, *_PANELS])]
+    for name in plot.scores:
+        require(
+            name in panels or name in columns,
+            f"plot.y={name} must be one of {', '.join(panels)}.",
         )
-    axes.set_ylim(low, high)
-    axes.set_yscale("log")
-    style.plain_log_ticks(axes.yaxis, low, high)
 
 
-def scale_x(axes: Axes, values: np.ndarray) -> None:
-    """Logarithmic if the values were chosen that way."""
-    values = np.unique(values[np.isfinite(values)])
-    positive = values[values > 0]
-    if len(positive) < 3 or values[0] < 0 or positive[-1] < 8 * positive[0]:
-        return
-    if np.diff(np.log(positive)).max() / np.log(positive[-1] / positive[0]) < np.diff(
-        positive
-    ).max() / np.ptp(positive):
-        if values[0] > 0:
-            axes.set_xscale("log")
-            style.plain_log_ticks(axes.xaxis, positive[0], positive[-1])
-        else:
-            axes.set_xscale("symlog", linthresh=10 ** np.floor(np.log10(positive[0])), linscale=0.5)
-            axes.xaxis.set_major_formatter(style.number)
+def risk_of(summary: pd.DataFrame) -> str:
+    """The score by which these points are judged: under cross-entropy, the share misclassified."""
+    ranked = ["test_mse", "test_error", "test_loss"]
+    if uses_cross_entropy(summary):
+        ranked.insert(0, "test_error")
+    return next((name for name in ranked if is_drawn(summary, name)), ranked[0])
+
+
+def is_drawn(summary: pd.DataFrame, column: str) -> bool:
+    """Whether the column has measurements or a prediction."""
+    return has(summary, column) or has(summary, PREDICTED.get(column))
+
+
+def default_scores(curves: Curves) -> list[str]:
+    """The risk, and then whatever else this kind of sweep is run for."""
+    summary, risk = curves.summary, risk_of(curves.summary)
+    wanted = ["test_error", "test_loss"] if risk == "test_error" else [risk, "test_error"]
+    wanted.append("forgetting")
+    if curves.along in CLOCKS:
+        wanted += ["min_norm_distance", "distance_from_init"]
+    elif has(summary, "bias"):
+        wanted += ["bias", "variance"] if curves.keys else ["bias_variance"]
+    elif not curves.keys and has(summary, "fake_mse") and summary["fake_features"].any():
+        wanted.append("parts")
+    if curves.along not in CLOCKS and curves.x != "weight_norm":
+        wanted.append("weight_norm")
+    drawn = [name for name in wanted if is_drawn(summary, panel_for(name).columns[0])]
+    return [*dict.fromkeys(drawn)] or [risk]

@@ -1,10 +1,8 @@
-"""Statistics over trials, and how their points group into curves."""
+"""Statistics over trials."""
 
 from __future__ import annotations
 
-import re
-from collections.abc import Iterator
-from dataclasses import dataclass
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -12,9 +10,7 @@ import numpy as np
 from ddtorch.lazy import pd
 from ddtorch.results.columns import SCORES, SIZES, is_setting
 
-_CLASSES = ("model", "data", "solver")
-_DERIVED = ("data.content", "model.chain")
-_PREFERRED = ("width", "fake_features", "data.n", "solver.first_block", "partitions", "tasks")
+SUCCESSES = ("ok", "stopped")  # a run that was told to stop early has done what it was told
 
 
 def _quantile(ordered: np.ndarray, counts: np.ndarray, level: float) -> np.ndarray:
@@ -24,20 +20,35 @@ def _quantile(ordered: np.ndarray, counts: np.ndarray, level: float) -> np.ndarr
     return np.where((low == high) | np.isinf(low), low, low + (high - low) * (position % 1))
 
 
-def summarise(results: pd.DataFrame) -> pd.DataFrame:
-    """One row for each point: the mean, standard error, median and quartiles of each score."""
+def summarise(
+    results: pd.DataFrame, by: Sequence[str] = (), scores: Sequence[str] = ()
+) -> pd.DataFrame:
+    """One row for each point: the mean, standard error, median and quartiles of each score.
+
+    Rows that differ in a column of `by` are never pooled. `scores` names further columns to treat
+    as scores.
+
+    >>> rows = pd.DataFrame({"width": [5, 5, 5], "test_mse": [1.0, 2.0, 9.0]})
+    >>> summarise(rows)[["width", "trials", "test_mse_mean", "test_mse_median"]]
+       width  trials  test_mse_mean  test_mse_median
+    0      5       3            4.0              2.0
+    """
     keys = [column for column in results if is_setting(column)]
-    grouped = results.groupby("point" if "point" in results else keys, sort=False, dropna=False)
+    grouping = [*dict.fromkeys([*(["point"] if "point" in results else keys), *by])]
+    grouped = results.groupby(grouping or np.zeros(len(results)), sort=False, dropna=False)
     point, slot = grouped.ngroup().to_numpy(), grouped.cumcount().to_numpy()
-    described = [c for c in results if c in (*keys, *SIZES, "blocks", "point")]
+    described = [c for c in results if c in (*keys, *by, *SIZES, "blocks", "point")]
     summary = results.loc[slot == 0, described].reset_index(drop=True)
     columns: dict[str, Any] = {"trials": np.bincount(point)}
     if "status" in results:
-        columns["trials_ok"] = np.bincount(point, results["status"] == "ok").astype(int)
+        for name, statuses in (("trials_ok", SUCCESSES), ("trials_stopped", ["stopped"])):
+            columns[name] = np.bincount(point, results["status"].isin(statuses)).astype(int)
     if "theory_kind" in results:
         kinds = results["theory_kind"].fillna("").groupby(point).max()
         columns["theory_kind"] = kinds.to_numpy()
-    for name in (name for name in SCORES if name in results and results[name].notna().any()):
+    for name in dict.fromkeys([*SCORES, *scores]):
+        if name not in results or results[name].isna().all():
+            continue
         values = np.full((len(summary), slot.max() + 1), np.nan)
         values[point, slot] = results[name]
         values.sort(axis=1)
@@ -54,105 +65,35 @@ def summarise(results: pd.DataFrame) -> pd.DataFrame:
     return pd.concat([summary, pd.DataFrame(columns)], axis=1)
 
 
+def has(summary: pd.DataFrame, score: str | None) -> bool:
+    """Whether any of these points has a value for the score."""
+    return f"{score}_mean" in summary and bool(summary[f"{score}_mean"].notna().any())
+
+
+def finite(table: pd.DataFrame, column: str) -> np.ndarray:
+    """The column with NaN for each infinite value, which a figure shows as a gap."""
+    values = table[column].to_numpy(float)
+    return np.where(np.isfinite(values), values, np.nan)
+
+
 def spread(count: int, most: int) -> np.ndarray:
     """Up to `most` evenly spread positions in range(count), with both ends."""
     return np.unique(np.linspace(0, count - 1, min(count, most)).round().astype(int))
 
 
 def across_visits(history: pd.DataFrame, column: str) -> pd.Series:
-    """A count that starts again at each task, run on through the whole sequence."""
-    ends = history.groupby("visit")[column].max()
-    return history[column] + (ends.cumsum() - ends)[history["visit"]].to_numpy()
+    """A count that starts again at each task, run on through each point's whole sequence."""
+    if not history["visit"].any():
+        return history[column]
+    ends = history.groupby(["point", "visit"])[column].max()
+    starts = (ends.groupby("point").cumsum() - ends).rename("start")
+    return history[column] + history[["point", "visit"]].join(starts, on=["point", "visit"]).start
 
 
 def shown(value: Any) -> str:
+    """A setting's value as it appears in a legend or the report."""
     if pd.isna(value):
         return "null"
-    return f"{value:.6g}" if isinstance(value, float) else str(value)
-
-
-def _two_block_sizes(partitions: pd.Series) -> pd.Series | None:
-    matches = [re.fullmatch(r"\[(\d+),\d+\]", str(value)) for value in partitions]
-    return pd.Series([int(match[1]) for match in matches if match]) if all(matches) else None
-
-
-@dataclass(frozen=True)
-class Curves:
-    """A summary split into curves over the column `x`, one for each value of `keys`."""
-
-    summary: pd.DataFrame
-    x: str
-    keys: tuple[str, ...]
-
-    @staticmethod
-    def of(summary: pd.DataFrame, x: str | None = None) -> Curves:
-        settings = [column for column in summary if is_setting(column)]
-        varying = [key for key in settings if summary[key].nunique(dropna=False) > 1]
-        if (
-            "partitions" in varying
-            and (firsts := _two_block_sizes(summary["partitions"])) is not None
-        ):
-            summary = summary.assign(**{"solver.first_block": firsts})
-            varying.append("solver.first_block")
-        if x is None or x not in summary:  # a key that does not vary has no column
-
-            def rank(key: str) -> tuple[bool, bool, int, int]:
-                classes = [group for group in _CLASSES if group in summary]
-                within = summary.groupby(classes)[key].nunique().max() > 1 if classes else True
-                numeric = summary[key].dtype.kind in "iuf" and summary[key].notna().all()
-                count, preferred = summary[key].nunique(), key in _PREFERRED
-                order = -_PREFERRED.index(key) if preferred else -len(_PREFERRED)
-                return numeric and within, preferred and count > 4, count, order
-
-            x = max(varying, key=rank, default="width")
-
-        # A key that merely follows others, as a model's default width does, names no curve.
-        keys = [group for group in _CLASSES if group in varying and x not in _CLASSES][:1]
-        groups = len(summary.drop_duplicates([x, *keys]))
-        for key in sorted(
-            varying,
-            key=lambda key: (key not in _CLASSES, key in _DERIVED, summary[key].nunique()),
-        ):
-            if (
-                groups < len(summary)
-                and (finer := len(summary.drop_duplicates([x, *keys, key]))) > groups
-            ):
-                keys.append(key)
-                groups = finer
-        return Curves(summary, x, tuple(keys))
-
-    @property
-    def is_numeric(self) -> bool:
-        return bool(self.summary[self.x].dtype.kind in "iuf")
-
-    def __iter__(self) -> Iterator[tuple[str, pd.DataFrame]]:
-        """Each curve's label, and its rows in the order of x."""
-        groups = (
-            self.summary.groupby(list(self.keys), sort=False, dropna=False)
-            if self.keys
-            else [((), self.summary)]
-        )
-        for values, rows in groups:
-            pairs = [
-                (key, value)
-                for key, value in zip(self.keys, values, strict=True)
-                if not pd.isna(value)
-            ]
-            label = ", ".join(
-                f"{key.removeprefix('data.').removeprefix('model.')}={shown(value)}"
-                for key, value in pairs
-            )
-            yield (
-                label or ("default" if self.keys else ""),
-                rows.sort_values(self.x, kind="stable") if self.is_numeric else rows,
-            )
-
-    def threshold(self, rows: pd.DataFrame) -> float | None:
-        """The x at which the parameter count meets the interpolation threshold."""
-        if not self.is_numeric or "threshold" not in rows or not rows["threshold"].all():
-            return None
-        excess, x = (rows["params"] - rows["threshold"]).to_numpy(), rows[self.x].to_numpy()
-        if excess.min() > 0 or excess.max() < 0 or excess.min() == excess.max():
-            return None
-        order = np.argsort(excess)
-        return float(np.interp(0, excess[order], x[order]))
+    if not isinstance(value, float):
+        return str(value)
+    return f"{value:.0f}" if value.is_integer() and abs(value) < 1e9 else f"{value:.6g}"

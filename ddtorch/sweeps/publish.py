@@ -15,10 +15,11 @@ from ddtorch import __version__
 from ddtorch.experiment import Point
 from ddtorch.files import FORMAT_VERSION
 from ddtorch.lazy import pd
+from ddtorch.results.curves import Curves
 from ddtorch.results.folder import locked, own_file, tidy
 from ddtorch.results.saved_model import has_model, make_current
 from ddtorch.results.store import Store, write_csv
-from ddtorch.results.summary import Curves, summarise
+from ddtorch.results.summary import summarise
 from ddtorch.sweeps.plan import Unit
 from ddtorch.sweeps.work import Worker
 
@@ -121,13 +122,11 @@ class Publisher:
             assert results is not None
             summary = summarise(results)
             write_csv(summary, self.out / "summary.csv")
-            curves = Curves.of(summary, lead.plot.x)
-            write_views(self.out, lead, curves, self.store, self.swept)
+            write_views(self.out, self.points, results, summary, self.store, self.swept)
         if len(results) > sum(point.trials for point in self.points):
             results = self._own_rows()
             summary = summarise(results)
-            curves = Curves.of(summary, lead.plot.x)
-        lines = [report.table(curves), *report.troubles(results)]
+        lines = [report.table(Curves.of(summary, lead.plot.x)), *report.troubles(results)]
         if outdated := len(self.store.outdated()):
             lines.append(
                 f"{outdated} other points in this folder have numbers that a later release has "
@@ -138,7 +137,7 @@ class Publisher:
             chosen = best["point"]
             lines.append(report.choice(best, summary))
         if lead.plot.claim:
-            lines.append(f"Claim: {lead.plot.claim}")
+            lines.append(report.expected(lead.plot.claim))
         folder = Path(lead.out or "").expanduser()
         saved = ", model.pt" if chosen and make_current(self.out, chosen) else ""
         lines.append(f"Wrote results.csv, summary.csv, curve.png{saved} in {folder}")

@@ -13,8 +13,8 @@ from tqdm import tqdm
 
 from ddtorch.experiment import Point
 from ddtorch.lazy import pd
-from ddtorch.results.columns import check_plot
 from ddtorch.results.folder import check_folder
+from ddtorch.results.panels import check_plot
 from ddtorch.results.part import Part
 from ddtorch.results.store import Store
 from ddtorch.settings import require

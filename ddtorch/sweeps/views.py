@@ -11,16 +11,19 @@ import pandas as pd
 from matplotlib.figure import Figure
 
 from ddtorch.experiment import Point
-from ddtorch.results import events, figures, maps, style
-from ddtorch.results.folder import own_file
+from ddtorch.results import events, maps, redraw, style
+from ddtorch.results.curves import Curves
+from ddtorch.results.folder import remove_own
+from ddtorch.results.runs import THEORY_FILE, Run, read_theory
 from ddtorch.results.saved_model import on_cpu
 from ddtorch.results.store import Store, write_csv
-from ddtorch.results.summary import Curves
 from ddtorch.sweeps.plan import Unit
+from ddtorch.sweeps.theory_grid import theory_between
 from ddtorch.sweeps.work import Worker
 
 
 def _fits_figure(lead: Point) -> Figure | None:
+    """The first trial's fitted function at each width of `plot.fits`, fitted for the purpose."""
     fitted = {}
     for width in lead.plot.fits:
         job = Worker(None, keeps_model=True).fit(Unit((replace(lead, width=width),), (0,)))
@@ -32,26 +35,34 @@ def _fits_figure(lead: Point) -> Figure | None:
         return None
     splits = (problem.inputs.whole(), problem.targets), problem.test
     train, test = (np.hstack([x[0].cpu(), y[0, :, :1].cpu()]) for x, y in splits)
-    return maps.fits_figure(train, test, fitted)
+    return maps.fits_figure(train, test, fitted, lead.plot)
 
 
-def write_views(out: Path, lead: Point, curves: Curves, store: Store, swept: Sequence[str]) -> None:
-    plot, history, tasks = lead.plot, store.history(), store.tasks()
-    for name, table in (("history", history), ("tasks", tasks)):
+def write_views(
+    out: Path,
+    points: Sequence[Point],
+    results: pd.DataFrame,
+    summary: pd.DataFrame,
+    store: Store,
+    swept: Sequence[str],
+) -> None:
+    """Write all that shows the folder's `results`. `points` are those of the sweep that ends."""
+    plot, curves = points[0].plot, Curves.of(summary, points[0].plot.x)
+    by_id = {point.id: point for point in points}
+    theory = theory_between(curves, results, by_id, read_theory(out))
+    run = Run(results, store.history(), store.tasks(), theory)
+    for name, table in (("history", run.history), ("tasks", run.tasks)):
         if not table.empty:
             described = pd.DataFrame(store.points(swept)).merge(table, on="point")
             write_csv(described, out / f"{name}.csv")
-    events.write_all(out / "tensorboard", curves, history)
-    alone = len(curves.summary) == 1 and not history.empty
-    drawn = {
-        "curve": maps.training_figure(history)
-        if alone
-        else figures.curve_figure(curves, plot.y, plot.title),
-        "heatmap": maps.two_key_map(curves),
-        "epochs": maps.epoch_map(curves, history),
-        "tasks": maps.task_map(curves, tasks),
-        "fits": _fits_figure(lead),
-    }
-    for name, figure in drawn.items():
-        if figure is not None:
-            style.save(figure, out / f"{name}.png", pdf=plot.pdf, writer=own_file)
+    if theory.empty:
+        remove_own(out / THEORY_FILE)
+    else:
+        write_csv(theory, out / THEORY_FILE)
+    redraw.write_settings(plot, out)
+    with style.styled(plot):
+        drawn = redraw.all_figures(run, curves, plot)
+        if (fits := _fits_figure(points[0])) is not None:
+            drawn["fits"] = fits
+        redraw.save_all(drawn, out, pdf=plot.pdf)
+    events.write_all(out / "tensorboard", curves, run.history, out / "curve.png")

@@ -1,0 +1,298 @@
+"""One panel: measurements as marks, theory as lines, and a legend entry for all that is drawn."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import matplotlib as mpl
+import numpy as np
+import pandas as pd
+from matplotlib.artist import Artist
+from matplotlib.axes import Axes
+from matplotlib.lines import Line2D
+from matplotlib.patches import Patch
+
+from ddtorch.results import scales, style, thresholds
+from ddtorch.results.curves import Curves, Label
+from ddtorch.results.panels import (
+    CLOCKS,
+    PREDICTED,
+    REFERENCES,
+    Panel,
+    axis_name,
+    is_drawn,
+    name_of,
+)
+from ddtorch.results.summary import finite, has, shown
+
+Entries = dict[Label, Artist]  # a legend: each label with the sample that is drawn beside it
+
+_REFERENCE_DASHES = {
+    "theory_kernel_mse": 4,
+    "bound_mse": 5,
+    "central_mse": 6,
+    "matched_ridge_mse": 7,
+}
+_DOTTED = 3
+_MOST_MARKS = 40
+_MOST_THRESHOLDS = 4
+_CURVE = "ddtorch curve"  # marks our lines, so that a later call on the same axes can count them
+_UNITS = {"gd": "steps", "sgd": "epochs", "cocoa": "rounds"}
+
+
+def time_name(summary: pd.DataFrame) -> str:
+    """The unit in which these points' solver counts its training time."""
+    solvers = set(summary.get("solver", ()))
+    return _UNITS.get(solvers.pop(), "training time") if len(solvers) == 1 else "training time"
+
+
+def shade(index: int, count: int) -> Any:
+    """A colour for each of many curves, in their order."""
+    return mpl.colormaps["viridis"](0.9 * index / count)
+
+
+def _isolated(values: np.ndarray) -> list[int]:
+    """The finite values with a gap on both sides, which a line alone would not show."""
+    known = np.pad(np.isfinite(values), 1)
+    return [*np.flatnonzero(known[1:-1] & ~known[:-2] & ~known[2:]).tolist()]
+
+
+class Painter:
+    """Draws curves on one set of axes, and collects the legend of what it really drew.
+
+    `names` then holds an entry for each curve or score, and `kinds` one for each kind of line,
+    such as the theory or the threshold. `theory` is a run's table of predictions between its
+    points, and may be empty.
+
+    >>> from matplotlib.figure import Figure
+    >>> from ddtorch.results.panels import panel_for
+    >>> from ddtorch.results.summary import summarise
+    >>> rows = pd.DataFrame({"width": [1, 2], "test_mse": [4, 3], "theory_mse": [4.1, 2.9]})
+    >>> painter = Painter(Figure().subplots(), Curves.of(summarise(rows)), pd.DataFrame())
+    >>> painter.draw(panel_for("test_mse"))
+    >>> [str(label) for label in painter.names | painter.kinds]
+    ['test', 'theory']
+    """
+
+    def __init__(self, axes: Axes, curves: Curves, theory: pd.DataFrame) -> None:
+        self.axes, self.curves, self.theory = axes, curves, theory
+        self.names: Entries = {}
+        self.kinds: Entries = {}
+        self.is_family = bool(curves.keys) or len(curves) > 1
+        self._earlier = sum(line.get_gid() == _CURVE for line in axes.lines)
+        values = curves.summary[curves.x]
+        self._categories = None if values.dtype.kind in "iuf" else pd.Index(values.unique())
+        self._ink = style.ink()
+
+    def draw(self, panel: Panel) -> None:
+        summary = self.curves.summary
+        columns = [column for column in panel.columns if is_drawn(summary, column)]
+        columns = columns[:1] if self.is_family else columns
+        earlier_range = self.axes.get_ylim() if self._earlier else None
+        self._scale_x()
+        has_theory = any(self._is_predicted(summary, column) for column in columns)
+        colours = []
+        for index, (label, rows) in enumerate(self.curves):
+            for position, column in enumerate(columns):
+                look = self._look(index + position, has_theory)
+                if is_drawn(rows, column):
+                    name = label if self.is_family else Label(name_of(column))
+                    self._draw_series(rows, column, look, name)
+            colours.append(self._look(index, has_theory)["color"])
+            for column in columns:
+                self._draw_references(rows, column, colours[-1])
+        self._draw_thresholds(colours)
+        self._scale_y(panel, columns, earlier_range)
+        style.write(self.axes.yaxis.label, Label(panel.label_of(columns)))
+
+    def _look(self, index: int, has_theory: bool) -> dict[str, Any]:
+        """Where a panel has theory, solid lines are kept for it."""
+        colours, count = style.colours(), len(self.curves)
+        if count > len(style.COLOURS):
+            return {"color": shade(index, count), "marker": "o", "linestyle": "-"}
+        index += self._earlier
+        dashes = style.DASHES[has_theory:]
+        return {
+            "color": colours[index % len(colours)],
+            "marker": style.MARKERS[index % len(style.MARKERS)],
+            "linestyle": dashes[index % len(dashes)],
+        }
+
+    def _x(self, rows: pd.DataFrame) -> np.ndarray:
+        if self._categories is None:
+            return finite(rows, self.curves.x)
+        return np.asarray(self._categories.get_indexer(rows[self.curves.x]), float)
+
+    def _scale_x(self) -> None:
+        x, summary = self.curves.x, self.curves.summary
+        if self._categories is not None:
+            self.axes.set_xticks(range(len(self._categories)))
+            names = [shown(value) for value in self._categories]
+            self.axes.set_xticklabels(
+                names, rotation=30, ha="right", parse_math=False, usetex=False
+            )
+        elif self.axes.get_xscale() == "linear" and not self._earlier:
+            scales.scale_x(self.axes, finite(summary, x), log=x in CLOCKS)
+        style.write(
+            self.axes.xaxis.label, Label(time_name(summary) if x == "time" else axis_name(x))
+        )
+
+    def _scale_y(
+        self, panel: Panel, columns: list[str], earlier: tuple[float, float] | None
+    ) -> None:
+        depth = 1e3 if self.curves.along in CLOCKS else 4
+        limits = scales.log_range(self.curves.summary, columns, depth) if panel.log else None
+        if limits is None:
+            return
+        low, high = limits
+        if any(
+            self._is_predicted(rows, columns[0]) and thresholds.poles(self.curves, rows)
+            for _, rows in self.curves
+        ):
+            high *= 2  # room to see the theory climb towards its pole
+        if earlier and earlier[0] > 0:
+            low, high = min(low, earlier[0]), max(high, earlier[1])
+        scales.set_log_y(self.axes, low, high)
+
+    def _kind(self, words: str, sample: Artist) -> str:
+        """Enter a kind of line in the legend, and return the label for the line itself."""
+        label = Label(words)
+        is_new = label not in self.kinds
+        self.kinds.setdefault(label, sample)
+        return words if is_new else f"_{words}"
+
+    def _line(self, x: np.ndarray, y: np.ndarray, **look: Any) -> Line2D:
+        """A point with no place on the horizontal axis is a level right across the panel."""
+        if np.isnan(x).all():
+            dashes = "--" if look.get("linestyle") == "none" else look.get("linestyle", "-")
+            return self.axes.axhline(y[0], **look | {"marker": "", "linestyle": dashes})
+        if "marker" not in look and (alone := _isolated(y)):
+            look |= {"marker": "_", "markersize": 12, "markevery": alone}
+        return self.axes.plot(x, y, **look)[0]
+
+    def _draw_kind(self, x: np.ndarray, y: np.ndarray, words: str, **look: Any) -> Line2D | None:
+        """Draw a line that the legend explains by its look, unless it has nothing to show."""
+        if not np.isfinite(y).any():
+            return None
+        sample = Line2D([], [], **look | ({"color": self._ink} if self.is_family else {}))
+        return self._line(x, y, **look, label=self._kind(words, sample))
+
+    def _is_predicted(self, rows: pd.DataFrame, column: str) -> bool:
+        """A bound is no prediction of the mean: it is drawn as a reference."""
+        is_bound = column == "test_mse" and "bound" in set(rows.get("theory_kind", ()))
+        predicted = PREDICTED.get(column)
+        is_known = has(rows, predicted) and np.isfinite(rows[f"{predicted}_mean"]).any()
+        return bool(is_known and not is_bound)
+
+    def _broken_at_poles(
+        self, rows: pd.DataFrame, along: pd.Series, *values: np.ndarray
+    ) -> list[np.ndarray]:
+        """The values in the order of `along`, with a gap at each pole that falls between them."""
+        if not self.curves.is_numeric:
+            return list(values)
+        places = along.to_numpy(float)
+        gaps = [pole for pole in thresholds.poles(self.curves, rows) if pole not in places]
+        order = np.argsort([*places, *gaps], kind="stable")
+        return [np.append(each, [np.nan] * len(gaps))[order] for each in values]
+
+    def _predictions(self, rows: pd.DataFrame, predicted: str) -> list[np.ndarray]:
+        """The theory's x and y, at the measured points and on its own grid between them."""
+        curves, theory = self.curves, self.theory
+        along, x, y = rows[curves.along], self._x(rows), finite(rows, f"{predicted}_mean")
+        place = "value" if curves.x == curves.along else curves.x
+        if {predicted, place} <= set(theory) and "point" in rows and not curves.can_fold:
+            inside = theory["after"].isin(rows["point"]) & theory["before"].isin(rows["point"])
+            between = theory[inside & (theory["along"] == curves.along)]
+            along = pd.concat([along, between["value"]]) if len(between) else along
+            x, y = np.append(x, finite(between, place)), np.append(y, finite(between, predicted))
+        return self._broken_at_poles(rows, along, x, y)
+
+    def _marked(self, x: np.ndarray, values: np.ndarray) -> list[int]:
+        """Evenly spread points of a dense curve, and its peak."""
+        if len(x) <= _MOST_MARKS:
+            return list(range(len(x)))
+        places = self.axes.xaxis.get_transform().transform(x)
+        travelled = np.nancumsum(np.abs(np.diff(places, prepend=places[0])))
+        spread = np.searchsorted(travelled, np.linspace(0, travelled[-1], _MOST_MARKS))
+        return sorted({*spread.tolist(), int(np.nan_to_num(values).argmax())})
+
+    def _draw_series(
+        self, rows: pd.DataFrame, column: str, look: dict[str, Any], name: Label
+    ) -> None:
+        """The median with its quartiles. Theory predicts the mean, so on it the marks are means."""
+        colour, line = look["color"], None
+        if is_predicted := self._is_predicted(rows, column):
+            kinds = set(self.curves.summary.get("theory_kind", ())) & {"exact", "asymptotic"}
+            words = f"theory ({', '.join(sorted(kinds))})" if kinds else "theory"
+            x, y = self._predictions(rows, PREDICTED[column])
+            line = self._draw_kind(x, y, words, color=colour, linestyle="-")
+        if has(rows, column):
+            line = self._draw_measured(rows, column, look, on_theory=is_predicted) or line
+        elif not self.is_family:
+            return
+        if line is not None:
+            line.set(label=style.markup(name), gid=_CURVE)
+            self.names[name] = line
+
+    def _draw_measured(
+        self, rows: pd.DataFrame, column: str, look: dict[str, Any], *, on_theory: bool
+    ) -> Line2D | None:
+        x, medians = self._x(rows), finite(rows, f"{column}_median")
+        colour, trials = look["color"], self.curves.summary["trials"].max()
+        if not np.isfinite(medians).any():
+            return None
+        if trials > 1 and not self.curves.can_fold and np.isfinite(x).sum() > 1:
+            self._draw_quartiles(rows, column, colour, on_theory=on_theory)
+        marked = self._marked(x, medians)
+        marks = look | {"markevery": marked, "markerfacecolor": self.axes.get_facecolor()}
+        values = medians
+        if on_theory:
+            values, marks = finite(rows, f"{column}_mean"), marks | {"linestyle": "none"}
+            if trials > 1:
+                sample = Line2D([], [], **marks | {"color": self._ink, "markevery": None})
+                self._kind(f"means of {trials} trials", sample)
+            unexplained = np.isnan(finite(rows, f"{PREDICTED[column]}_mean")).any()
+            if len(x) > 1 and (unexplained or len(marked) < len(x)):
+                words = "medians" if trials > 1 else "measured"
+                thin = {"linewidth": 0.6, "linestyle": "--", "alpha": 0.7}
+                self._draw_kind(x, medians, words, color=colour, **thin)
+        line = self._line(x, values, **marks)
+        if self.curves.can_fold:
+            past = np.where(thresholds.is_past(self.curves, rows), values, np.nan)
+            filled = {"color": colour, "marker": look["marker"], "linestyle": "none"}
+            self._draw_kind(x, past, "filled: past the threshold", **filled, markevery=marked)
+        return line
+
+    def _draw_quartiles(
+        self, rows: pd.DataFrame, column: str, colour: Any, *, on_theory: bool
+    ) -> None:
+        band = [self._x(rows), finite(rows, f"{column}_q25"), finite(rows, f"{column}_q75")]
+        if on_theory:
+            band = self._broken_at_poles(rows, rows[self.curves.along], *band)
+        words = "quartiles"
+        if not any(self._is_predicted(self.curves.summary, score) for score in PREDICTED):
+            words = f"median and quartiles of {self.curves.summary['trials'].max()} trials"
+        look: dict[str, Any] = {"alpha": 0.15, "linewidth": 0}
+        sample = Patch(color=self._ink if self.is_family else colour, **look)
+        self.axes.fill_between(*band, color=colour, **look, label=self._kind(words, sample))
+
+    def _draw_references(self, rows: pd.DataFrame, column: str, colour: Any) -> None:
+        for reference in REFERENCES.get(column, ()):
+            if has(rows, reference):
+                x, y = self._x(rows), finite(rows, f"{reference}_median")
+                if reference == "bound_mse":
+                    x, y = self._predictions(rows, reference)
+                dashes = style.DASHES[_REFERENCE_DASHES.get(reference, _DOTTED)]
+                self._draw_kind(x, y, name_of(reference), color=colour, linestyle=dashes)
+
+    def _draw_thresholds(self, colours: list[Any]) -> None:
+        """A threshold that belongs to one curve of several takes its colour."""
+        owners: dict[thresholds.Threshold, list[Any]] = {}
+        for colour, (_, rows) in zip(colours, self.curves, strict=True):
+            if (found := thresholds.threshold(self.curves, rows)) and not self.curves.can_fold:
+                owners.setdefault(found._replace(x=float(f"{found.x:.9g}")), []).append(colour)
+        for (x, words), own in owners.items() if len(owners) <= _MOST_THRESHOLDS else ():
+            colour = own[0] if len(own) == 1 and len(colours) > 1 else self._ink
+            sample = Line2D([], [], color=self._ink, alpha=0.5, marker="|", markersize=10, ls="")
+            look: dict[str, Any] = {"color": colour, "alpha": 0.5, "linewidth": 0.8, "zorder": 1}
+            self.axes.axvline(x, **look, label=self._kind(words, sample))
