@@ -1,0 +1,282 @@
+"""Logistic and softmax regression at many widths, by Newton's method.
+
+Two classes have one weight vector x, and minimise Σ log(1 + exp(−s_i a_iᵀx)) + λ‖x‖² for the
+signs s_i = ±1. More classes have a vector each, and minimise the summed cross-entropy plus λ times
+their squared lengths. This is scikit-learn's `LogisticRegression` with C = 1/(2λ).
+
+Newton's equations are solved by conjugate gradients, for a batch of widths at once, so that the
+work is matrix products. A fit that is too ill-conditioned for that goes on alone, preconditioned
+by a Cholesky factor of its own Hessian.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+
+from ddtorch.lazy import torch
+from ddtorch.linalg.columns import identity
+from ddtorch.linalg.margin import separators
+from ddtorch.linalg.spectrum import Spectrum
+from ddtorch.settings import require
+
+Operator = Callable[["torch.Tensor"], "torch.Tensor"]
+
+_TOLERANCE = 3e-7  # a bound on the error of the weights, relative to their length
+_BATCH = 8  # weight vectors; a matrix product is then no longer bound by memory
+_NEWTON_STEPS = 100
+_FLAT = 1e-11  # curvature, where a sample on the boundary has 1/4
+
+
+@dataclass(frozen=True)
+class Classifier:
+    """One fit. With two classes there is one vector, whose logit is that of the second class."""
+
+    weights: torch.Tensor  # (vectors, features)
+    offsets: torch.Tensor  # (vectors,)
+    converged: bool
+    separates: bool = False  # it is the maximum-margin separator, scaled to a least logit of 1
+
+
+def _dot(left: torch.Tensor, right: torch.Tensor) -> torch.Tensor:
+    """Of each fit's (vectors, ·) block: (fits, 1, 1)."""
+    return (left * right).sum((1, 2), keepdim=True)
+
+
+def _without_common_part(step: torch.Tensor) -> torch.Tensor:
+    """Adding one vector to every class changes no probability, so none is ever added."""
+    return step - step.mean(1, keepdim=True) if step.shape[1] > 1 else step
+
+
+def _derivatives(
+    logits: torch.Tensor, labels: torch.Tensor
+) -> tuple[torch.Tensor, torch.Tensor, Operator]:
+    """The loss's gradient in the (fits, vectors, samples) logits, its Hessian's diagonal, and that
+    Hessian as a function. `labels` is one-hot, (classes, samples). No 1 − probability is formed by
+    subtraction, since on separable data that tiny number is all that holds the weights."""
+    if len(labels) == 2:
+        signs = labels[1] - labels[0]
+        missed = (-signs * logits).sigmoid_()
+        curvature = missed * (signs * logits).sigmoid_()
+        return -signs * missed, curvature, lambda moves: curvature.to(moves) * moves
+    chances = logits.softmax(1)
+    wrong = chances * (1 - labels)
+    gradient = wrong - labels * wrong.sum(1, keepdim=True)
+
+    def hessian(moves: torch.Tensor) -> torch.Tensor:
+        own, relative = chances.to(moves), moves - (labels.to(moves) * moves).sum(1, keepdim=True)
+        return own * (relative - (own * relative).sum(1, keepdim=True))
+
+    return gradient, chances * (labels * gradient.abs() + (1 - labels) * (1 - chances)), hessian
+
+
+def _conjugate_gradients(
+    hessian: Operator, precondition: Operator, right: torch.Tensor, share: torch.Tensor, most: int
+) -> tuple[torch.Tensor, int]:
+    """Solve until each fit's residual has shrunk to `share`; also return the iterations used."""
+    solution, residual = torch.zeros_like(right), right.clone()
+    direction = precondition(residual).clone()
+    size = _dot(residual, direction)
+    goal, used = size * share.to(size) ** 2, 0
+    while used < most and (open_ := size > goal).any():
+        image, used = hessian(direction), used + 1
+        curvature = _dot(direction, image)
+        length = torch.where(open_ & (curvature > 0), size / curvature, 0)
+        solution.addcmul_(length, direction)
+        residual.addcmul_(length, image, value=-1)
+        smoothed = precondition(residual)
+        previous, size = size, _dot(residual, smoothed)
+        direction.mul_(torch.where(open_, size / previous, 0)).add_(smoothed)
+    return solution, used
+
+
+@dataclass(frozen=True)
+class _Objective:
+    """Fits side by side. Weights are (fits, vectors, features), and zero outside `inside`."""
+
+    columns: torch.Tensor  # (features, samples)
+    labels: torch.Tensor  # (classes, samples)
+    penalty: torch.Tensor  # (fits, 1, features): 2λ, or 0 for the intercept
+    inside: torch.Tensor  # (fits, 1, features)
+
+    def hessian(self, of_logits: Operator, columns: torch.Tensor) -> Operator:
+        inside, penalty = self.inside.to(columns), self.penalty.to(columns)
+        return lambda x: (of_logits(x @ columns) @ columns.T).mul_(inside).addcmul_(penalty, x)
+
+    def gradient(self, weights: torch.Tensor, of_logits: torch.Tensor) -> torch.Tensor:
+        return (of_logits @ self.columns.T).mul_(self.inside).addcmul_(self.penalty, weights)
+
+    def advance(self, weights: torch.Tensor, logits: torch.Tensor, step: torch.Tensor) -> None:
+        """Move `weights` and their `logits`, in place, to near the lowest point along `step`.
+
+        The search goes by the slope, which stays accurate where the loss no longer changes.
+        """
+        step = _without_common_part(step)
+        moves, pulled = step @ self.columns, self.penalty * step
+        linear, quadratic = _dot(pulled, weights), _dot(pulled, step)
+        first = _dot(_derivatives(logits, self.labels)[0], moves) + linear
+        low, length, high = (torch.full_like(first, value) for value in (0, 1, torch.inf))
+        for _ in range(30):
+            gradient, _, hessian = _derivatives(logits + length * moves, self.labels)
+            slope = _dot(gradient, moves) + linear + length * quadratic
+            if (settled := (slope.abs() <= -first / 10) | (first >= 0)).all():
+                break
+            low, high = torch.where(slope < 0, length, low), torch.where(slope < 0, high, length)
+            newton = length - slope / (_dot(hessian(moves), moves) + quadratic)
+            safe = (newton > low) & (newton < high.minimum(4 * length))
+            guess = torch.where(safe, newton, ((low + high) / 2).minimum(4 * length))
+            length = torch.where(settled, length, guess)
+        weights.addcmul_(length, step)
+        logits.addcmul_(length, moves)
+
+
+def _together(objective: _Objective, weights: torch.Tensor, budget: int) -> torch.Tensor:
+    """Improve `weights` in place, within `budget` Hessian products; return which have converged.
+
+    The loss curves by at least 2λ, so a fit is within ‖gradient‖/(2λ) of its minimum. The steps
+    need not be exact, so they are found in float32; the gradients are float64.
+    """
+    logits, rough = weights @ objective.columns, objective.columns.float()
+    least = objective.penalty.amax(2, keepdim=True)
+    for _ in range(_NEWTON_STEPS):
+        slopes, _, hessian = _derivatives(logits, objective.labels)
+        gradient = objective.gradient(weights, slopes)
+        size, scale = _dot(gradient, gradient).sqrt(), least * _dot(weights, weights).sqrt()
+        done = size <= _TOLERANCE * scale
+        if done.all() or budget <= 0:
+            break
+        share = (size / scale).sqrt().maximum(_TOLERANCE * scale / size / 2).clamp(1e-3, 0.2)
+        unit = torch.where(done, 0, -gradient / size).float()
+        step, used = _conjugate_gradients(
+            objective.hessian(hessian, rough), lambda r: r, unit, share, budget
+        )
+        objective.advance(weights, logits, step.nan_to_num_(0, 0, 0) * size)
+        budget -= used + 2
+    return done.flatten()
+
+
+def _alone(objective: _Objective, weights: torch.Tensor) -> bool:
+    """Improve one fit in place, and return whether it converged. The preconditioner is each
+    vector's own block of the Hessian, which for two classes is the whole of it."""
+    columns, logits = objective.columns, weights @ objective.columns
+    share = weights.new_tensor(1e-2)
+    for _ in range(_NEWTON_STEPS):
+        slopes, curvatures, hessian = _derivatives(logits, objective.labels)
+        blocks = torch.stack([(columns * each) @ columns.T for each in curvatures[0]])
+        # The last term keeps the factor positive. It changes the path, but not where it ends.
+        blocks.diagonal(dim1=1, dim2=2).mul_(1 + 1e-13).add_(objective.penalty[0])
+        lower, failed = torch.linalg.cholesky_ex(blocks)
+        if failed.any():
+            return False
+
+        def precondition(residual: torch.Tensor, lower: torch.Tensor = lower) -> torch.Tensor:
+            solved = torch.cholesky_solve(residual[0, ..., None], lower)
+            return _without_common_part(solved[None, ..., 0])
+
+        gradient = objective.gradient(weights, slopes)
+        step, _ = _conjugate_gradients(
+            objective.hessian(hessian, columns), precondition, -gradient, share, 200
+        )
+        if _dot(step, step) <= (_TOLERANCE / 100) ** 2 * _dot(weights, weights) or (
+            (step @ columns).abs().max() < 1e-14
+        ):
+            weights += step
+            if objective.penalty.any() or not len(columns):
+                return True
+            # With no penalty, a direction in which the loss has gone flat is one that it falls
+            # along for ever: some of the samples are separable.
+            lengths = columns.square().sum(1).sqrt()
+            return bool(torch.linalg.eigvalsh(blocks[0] / lengths / lengths[:, None])[0] > _FLAT)
+        objective.advance(weights, logits, step)
+    return False
+
+
+def _objective(
+    columns: torch.Tensor,
+    labels: torch.Tensor,
+    widths: Sequence[int],
+    ridges: Sequence[float],
+    intercept: bool,
+) -> _Objective:
+    """With an intercept, the first of the `columns` is the constant one."""
+    index = torch.arange(max(widths) + intercept, device=columns.device) - int(intercept)
+    inside = (index < columns.new_tensor(widths)[:, None, None]).to(columns)
+    penalty = 2 * columns.new_tensor(ridges)[:, None, None] * (index >= 0)
+    return _Objective(columns[: len(index)], labels, penalty, inside)
+
+
+def _finish_alone(
+    columns: torch.Tensor, labels: torch.Tensor, weights: torch.Tensor, ridge: float, free: int
+) -> bool:
+    """`_alone` in the coordinates of the features' row space, where the solution lies; the first
+    `free` columns are unpenalised. `weights` is (1, vectors, features), and changes in place."""
+    spectrum = Spectrum.by_svd(columns[free:].T[None])
+    rank = int((spectrum.values > 0).sum())
+    directions = spectrum.to_weights(identity(spectrum.values.shape[1], columns)[None, ..., None])
+    basis = torch.block_diag(identity(free, columns), directions[0, :, :rank, 0])
+    rotated = weights @ basis
+    converged = _alone(_objective(basis.T @ columns, labels, [rank], [ridge], bool(free)), rotated)
+    weights.copy_(rotated @ basis.T)
+    return converged
+
+
+def logistic_path(
+    matrix: torch.Tensor,
+    targets: torch.Tensor,
+    widths: Sequence[int],
+    ridges: Sequence[float],
+    intercept: bool = False,
+) -> Iterator[tuple[int, Classifier]]:
+    """Fit the first `widths[j]` columns at the penalty `ridges[j]`; yield each j with its fit.
+
+    `matrix` is (samples, features) and `targets` is one-hot, (samples, classes). Two separable
+    classes have no minimiser at λ = 0, and get the maximum-margin separator, towards which
+    gradient descent turns. If only some of their samples are separable there is neither, and the
+    fit is returned as not converged. More than two classes need λ > 0.
+
+    >>> matrix = torch.ones(4, 1).double()
+    >>> targets = torch.tensor([[1, 0], [0, 1], [0, 1], [0, 1]]).double()
+    >>> ((_, fit),) = logistic_path(matrix, targets, widths=[1], ridges=[0.0])
+    >>> round(fit.weights.exp().item(), 6)  # the odds of the second class
+    3.0
+    """
+    free, labels = int(intercept), targets.T.contiguous()
+    vectors = 1 if len(labels) == 2 else len(labels)
+    require(vectors == 1 or all(ridges), "More than two classes need a penalty above 0.")
+    waiting = sorted(range(len(widths)), key=lambda j: (widths[j], -ridges[j]))
+    if vectors == 1:
+        bare = [j for j in waiting if ridges[j] == 0]
+        signs = labels[1] - labels[0]
+        for place, found in separators(matrix, signs, [widths[j] for j in bare], intercept):
+            waiting.remove(bare[place])
+            yield bare[place], Classifier(found.weights[None], found.offset[None], True, True)
+    if not waiting:
+        return
+    columns = matrix[:, : widths[waiting[-1]]].T
+    centre = columns.mean(1) * intercept
+    # The constant column is scaled like the others, which keeps the Hessian well conditioned.
+    constant = float(columns[: widths[waiting[0]]].var(1).sum().sqrt().nan_to_num()) or 1.0
+    ones = columns.new_full((free, len(matrix)), constant)
+    columns = torch.cat([ones, columns - centre[:, None]])
+    last, size = columns.new_zeros(1, vectors, 0), -(-_BATCH // vectors)
+    batches = [[j] for j in waiting if not ridges[j]]
+    penalised = [j for j in waiting if ridges[j]]
+    batches += [penalised[low : low + size] for low in range(0, len(penalised), size)]
+    for batch in batches:
+        own_widths, own_ridges = [widths[j] for j in batch], [ridges[j] for j in batch]
+        objective = _objective(columns, labels, own_widths, own_ridges, intercept)
+        start = torch.nn.functional.pad(last, (0, len(objective.columns) - last.shape[2]))
+        weights, done = start * objective.inside, [False] * len(batch)
+        if all(own_ridges):
+            budget = 100 + min(own_widths[-1], len(matrix))
+            done = _together(objective, weights, budget).tolist()
+        for place, position in enumerate(batch):
+            width = widths[position]
+            fit = weights[place : place + 1, :, : free + width]
+            converged = done[place] or _finish_alone(
+                columns[: free + width], labels, fit, ridges[position], free
+            )
+            last = fit if converged else last
+            slopes = fit[0, :, free:]
+            offsets = constant * fit[0, :, :free].sum(1) - slopes @ centre[:width]
+            yield position, Classifier(slopes, offsets, converged)
