@@ -11,6 +11,7 @@ from numpy.typing import ArrayLike
 
 from ddtorch.theory.isotropic import Decomposition
 from ddtorch.theory.numbers import nonnegative, ratio
+from ddtorch.theory.universality import near_gaussian
 
 
 def _effective_ridge(n: np.ndarray, eigenvalues: np.ndarray, ridge: np.ndarray) -> np.ndarray:
@@ -31,8 +32,14 @@ def covariance_risk(
     powers: ArrayLike,
     noise_var: ArrayLike,
     ridge: ArrayLike = 0.0,
+    dim: int | None = None,
 ) -> Decomposition:
-    """Asymptotic: (σ² + κ² Σ e_i β_i²/(e_i + κ)²)/(1 − d/n), with d = Σ (e_i/(e_i + κ))²."""
+    """Asymptotic: (σ² + κ² Σ e_i β_i²/(e_i + κ)²)/(1 − d/n), with d = Σ (e_i/(e_i + κ))².
+
+    See Hastie, Montanari, Rosset and Tibshirani (2022), "Surprises in high-dimensional ridgeless
+    least squares interpolation". If the features are nonlinear functions of `dim` inputs, give
+    that: the risk is then NaN where `near_gaussian` fails.
+    """
     n, eigenvalues, noise, ridge = nonnegative(
         n=n, eigenvalues=eigenvalues, noise_var=noise_var, ridge=ridge
     )
@@ -40,6 +47,9 @@ def covariance_risk(
     load = (learnt**2).sum(-1) / n
     unlearnt = np.maximum((np.asarray(powers) * (1 - learnt) ** 2).sum(-1), 0)
     bias, variance = ratio(unlearnt, 1 - load), ratio(noise * load, 1 - load)
+    if dim is not None:
+        holds = near_gaussian(dim, n, eigenvalues.shape[-1], learnt.sum(-1))
+        bias, variance = np.where(holds, bias, np.nan), np.where(holds, variance, np.nan)
     return Decomposition(*np.broadcast_arrays(bias + variance + noise, bias, variance))
 
 
