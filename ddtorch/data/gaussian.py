@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from dataclasses import dataclass, replace
 from functools import lru_cache
-from typing import ClassVar, Literal
+from typing import Literal
 
 import numpy as np
 
@@ -21,9 +21,14 @@ from ddtorch.settings import Array, require, setting
 
 @dataclass(frozen=True, kw_only=True)
 class Gaussian(Data):
-    """y = aᵀx + noise, with independent coefficients and noise for each output."""
+    """y = aᵀx + noise, with independent coefficients and noise for each output.
 
-    has_truth: ClassVar[bool] = True
+    With `task="classification"` there are two classes: 1 where y is positive, and 0 elsewhere.
+
+    >>> problem = Gaussian(n=5, dim=3, task="classification").sample(Draws(seed=0, trials=(0,)))
+    >>> tuple(problem.targets.shape)  # (trials, samples, classes)
+    (1, 5, 2)
+    """
 
     dim: int | None = setting(400, "true features; null follows width", least=1, most=10**7)
     signal: float = setting(1.0, "‖x‖² of each output", least=0)
@@ -44,6 +49,9 @@ class Gaussian(Data):
     exponent: float = setting(1.0, "power_law: Σ_jj = j^−exponent", least=0)
     latent: int = setting(100, "nonlinear: dimension of z in φ(Wz)", least=1, most=laws.MAX_DIM)
     activation: Literal["relu", "abs", "tanh"] = setting("tanh", "nonlinear: φ")
+    task: Literal["regression", "classification"] = setting(
+        "regression", "classification: the class is the sign of y"
+    )
 
     def validate(self) -> None:
         chosen = [
@@ -56,6 +64,18 @@ class Gaussian(Data):
             self.covariance != "nonlinear" or self.entries == "normal",
             "data.covariance=nonlinear needs data.entries=normal.",
         )
+        require(
+            not self.has_classes or self.targets == 1,
+            "data.task=classification has one teacher and two classes. Remove data.targets.",
+        )
+
+    @property
+    def has_classes(self) -> bool:
+        return self.task == "classification"
+
+    @property
+    def has_truth(self) -> bool:  # type: ignore[override]
+        return not self.has_classes
 
     @property
     def inputs(self) -> int:
@@ -64,7 +84,7 @@ class Gaussian(Data):
 
     @property
     def outputs(self) -> int:
-        return self.targets
+        return 2 if self.has_classes else self.targets
 
     @property
     def test_rows(self) -> int:
@@ -128,7 +148,7 @@ class Gaussian(Data):
         return powers, 0.0
 
     def _coefficients(self, draws: Draws) -> torch.Tensor:
-        dim, outputs = self.inputs, self.outputs
+        dim, outputs = self.inputs, self.targets
 
         def drawn(source: Draws, name: str) -> torch.Tensor:
             if self.prior is not None:
@@ -164,20 +184,27 @@ class Gaussian(Data):
         )
         return white.hold(WORK_LIMIT) if root is None else Columns.of(white.whole() @ root.T)
 
-    def sample(self, draws: Draws) -> Problem:
-        coefficients, outputs = self._coefficients(draws), self.outputs
-        root = None
+    def law(self, draws: Draws) -> Truth:
+        """The teacher of each trial, and the inputs' covariance. It draws no samples."""
+        root, outputs = None, self.targets
         if self.covariance != "identity":
             law = (self.covariance, self.rho, self.exponent, self.latent, self.activation)
             root = draws.tensor(_root(self.inputs, *law))
         noise_var, tail = for_task(self.noise_var, draws.task), self._powers()[1]
         is_gaussian = self.entries == "normal" and self.covariance != "nonlinear"
-        truth = Truth(coefficients, root, noise_var * outputs, tail * outputs, is_gaussian)
+        latent = self.latent if self.covariance == "nonlinear" else None
+        coefficients = self._coefficients(draws)
+        return Truth(coefficients, root, noise_var * outputs, tail * outputs, is_gaussian, latent)
+
+    def sample(self, draws: Draws) -> Problem:
+        truth = self.law(draws)
+        deviation = math.sqrt(for_task(self.noise_var, draws.task) + self._powers()[1])
 
         def labelled(name: str, rows: int) -> tuple[Columns, torch.Tensor]:
-            inputs = self._inputs(draws, name, rows, root)
-            noise = math.sqrt(noise_var + tail) * draws.rows(f"{name} noise", rows, outputs)
-            return inputs, inputs.times(coefficients[:, :, None])[:, :, 0] + noise
+            inputs = self._inputs(draws, name, rows, truth.root)
+            noise = deviation * draws.rows(f"{name} noise", rows, self.targets)
+            y = inputs.times(truth.coefficients[:, :, None])[:, :, 0] + noise
+            return inputs, torch.cat([y <= 0, y > 0], 2).to(y) if self.has_classes else y
 
         def draw_test() -> tuple[torch.Tensor, torch.Tensor]:
             inputs, targets = labelled("test", self.n_test)
@@ -185,6 +212,9 @@ class Gaussian(Data):
 
         n = self.samples(draws.task)
         inputs, targets = labelled("train", n)
+        if self.has_classes:
+            targets = self.relabel(draws, targets)
+            return Problem(self, draws, inputs, targets, draw_test, encoding={"classes": [0, 1]})
         targets = self.relabel(draws, targets, lambda: labelled("redrawn", n)[1])
         return Problem(self, draws, inputs, targets, draw_test, truth)
 

@@ -28,6 +28,7 @@ class Truth:
     noise_var: float
     tail: float  # signal that lies beyond all d inputs
     gaussian: bool
+    latent: int | None = None  # the dimension of z, if the inputs are nonlinear functions of it
     _eigen: dict[int, tuple[torch.Tensor, torch.Tensor]] = field(default_factory=dict)
 
     @cached_property
