@@ -1,6 +1,6 @@
 """Write settings.md and gallery.md from the code; with --figures, redraw the gallery too."""
 
-import sys
+import argparse
 from pathlib import Path
 
 import yaml
@@ -12,21 +12,24 @@ from ddtorch.experiment import Experiment
 from ddtorch.plot_settings import Plot
 
 DOCS = Path(__file__).parent
-SECTIONS = {
-    "Model mismatch": "legendre missing_features fake_features assumed_noise ridge_fake_features",
-    "Distributed and continual learning": "partition partition_correlated partition_subgaussian "
-    "partition_mnist cocoa_ridge forgetting total_samples best_nodes continual_mnist",
-    "Real data": "belkin_rff belkin_relu two_layer weight_reuse forest boosting adaboost",
-    "Least-squares theory": "isotropic signal_decay signal_band optimal_ridge optimal_ridge_decay "
-    "nonlinear_features autoregressive loo_ridge",
-    "From theory to practice": "mnist_prediction linearisation early_stopping epoch_wise",
-}
+SECTIONS = (
+    "Real data",
+    "Neural networks",
+    "Least-squares theory",
+    "From theory to practice",
+    "Model mismatch",
+    "Distributed and continual learning",
+)
 EXTRA_FIGURES = {
     "legendre": "fits",
     "continual_mnist": "tasks",
     "two_layer": "epochs",
+    "mnist1d": "epochs",
+    "deep_double_descent": "epochs",
     "epoch_wise": "epochs",
 }
+OPENERS = ("belkin_rff", "two_layer", "isotropic", "legendre", "partition")  # first in a section
+DEMO = ["-m", "model=rff", "solver=exact", "width=range(10,2001,10)", "trials=5"]
 
 SETTINGS = """\
 # Settings
@@ -60,12 +63,16 @@ GALLERY = """\
 
 <!-- Written by docs/generate.py from conf/experiment. -->
 
-Each command writes its table and its figures, as PNG and PDF, in seconds to three minutes on two
-cores. Any key can be overridden. A test checks each claim on a smaller run. Marks are measurements
-and lines are theory; where there is no theory, lines join the marks.
+Each question has a recipe, which `ddtorch experiment=NAME` runs.
+"""
 
-`experiment=published/NAME` runs `belkin_rff`, `belkin_relu`, `forest` or `two_layer` at the
-published size. [Reproduction](reproduction.md) compares figures and lists what does not reproduce.
+READING = """\
+A recipe writes its table and its figures, as PNG and PDF. Any key can be overridden. The sentence
+in bold is what the recipe is expected to show, and a test checks it on a smaller run.
+[Figures](figures.md) says how to read the marks and lines, and how to draw them for a paper.
+
+`experiment=published/NAME` runs {published} at the published size.
+[Reproduction](reproduction.md) compares figures and lists what does not reproduce.
 """
 
 
@@ -92,36 +99,58 @@ def figures(name):
     return {"curve": f"{name}.png"} | ({extra: f"{name}_{extra}.png"} if extra else {})
 
 
+def recipes():
+    """The `plot` keys of each recipe that asks a question, by name, with its `source` comment."""
+    found = {}
+    paths = (CONF / "experiment").glob("*.yaml")
+    for path in sorted(paths, key=lambda path: (path.stem not in OPENERS, path.stem)):
+        text = path.read_text(encoding="utf-8")
+        plot = yaml.safe_load(text).get("plot", {})
+        if "question" in plot:
+            assert plot.get("section") in SECTIONS, f"{path.name} needs a section of {SECTIONS}"
+            comments = [line[2:] for line in text.splitlines()[1:] if line.startswith("# ")]
+            found[path.stem] = plot | {"source": " ".join(comments)}
+    return found
+
+
 def gallery_page():
-    parts = [GALLERY]
-    for heading, names in SECTIONS.items():
-        parts.append(f"## {heading}")
-        for name in names.split():
-            text = (CONF / "experiment" / f"{name}.yaml").read_text()
-            plot = yaml.safe_load(text)["plot"]
-            source = " ".join(line[2:] for line in text.splitlines()[1:] if line.startswith("# "))
-            parts += [f"### `ddtorch experiment={name}`", f"**{plot['claim']}** {source}"]
-            parts += [
-                f"![{plot['title'].replace('|', ' ')}](figures/{file})"
-                for file in figures(name).values()
-            ]
+    published = [f"`{path.stem}`" for path in sorted(CONF.glob("experiment/published/*.yaml"))]
+    contents, body, found = ["| question | recipe |", "| --- | --- |"], [], recipes()
+    for heading in SECTIONS:
+        contents.append(f"| **{heading}** | |")
+        body.append(f"## {heading}")
+        for name, plot in found.items():
+            if plot["section"] == heading:
+                contents.append(f"| {plot['question']} | [`{name}`](#{name}) |")
+                body += [f"### {name}", f"{plot['question']} Run `ddtorch experiment={name}`."]
+                body.append(f"**{plot['claim']}** {plot['source']}")
+                body += [
+                    f"![{plot['question']}](figures/{file})" for file in figures(name).values()
+                ]
+    reading = READING.format(published=f"{', '.join(published[:-1])} or {published[-1]}")
+    parts = [GALLERY, "\n".join(contents), reading, *body]
     return "\n\n".join(part.strip() for part in parts) + "\n"
 
 
-def draw(name, arguments, files):
-    out = Path("outputs/gallery") / name
-    assert run([*arguments, f"out={out}"]) == 0
-    for kind, file in files.items():
-        Image.open(out / f"{kind}.png").convert("RGB").quantize(128).save(
+def draw(name):
+    """Run a recipe, or the README's demo, and copy its figures. Finished rows are reused."""
+    out = DOCS.parent / "outputs/gallery" / name
+    assert run([*(DEMO if name == "demo" else [f"experiment={name}"]), f"out={out}"]) == 0
+    for kind, file in figures(name).items():
+        picture = Image.open(out / f"{kind}.png").convert("RGB")
+        picture.quantize(256, Image.Quantize.MAXCOVERAGE).save(
             DOCS / "figures" / file, optimize=True
         )
 
 
 if __name__ == "__main__":
-    (DOCS / "settings.md").write_text(settings_page())
-    (DOCS / "gallery.md").write_text(gallery_page())
-    if "--figures" in sys.argv:
-        demo = ["-m", "model=rff", "solver=exact", "width=range(10,2001,10)", "trials=5"]
-        draw("demo", demo, {"curve": "demo.png"})
-        for name in " ".join(SECTIONS.values()).split():
-            draw(name, [f"experiment={name}"], figures(name))
+    names = ["demo", *recipes()]
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--figures", nargs="*", metavar="NAME", help="these recipes, or all")
+    chosen = parser.parse_args().figures
+    if unknown := set(chosen or ()) - set(names):
+        parser.error(f"there is no recipe {', '.join(sorted(unknown))}")
+    (DOCS / "settings.md").write_text(settings_page(), encoding="utf-8")
+    (DOCS / "gallery.md").write_text(gallery_page(), encoding="utf-8")
+    for name in () if chosen is None else chosen or names:
+        draw(name)

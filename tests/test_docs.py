@@ -57,7 +57,7 @@ def test_generated_pages_are_current_and_complete():
     generate = runpy.run_path(str(ROOT / "docs/generate.py"))
     assert (ROOT / "docs/settings.md").read_text() == generate["settings_page"]()
     assert (ROOT / "docs/gallery.md").read_text() == generate["gallery_page"]()
-    shown = " ".join(generate["SECTIONS"].values()).split()
+    shown = generate["recipes"]()
     assert {*shown, "table"} == {path.stem for path in (CONF / "experiment").glob("*.yaml")}
     assert not [
         name for name in SCORES if f"`{name}`" not in (ROOT / "docs/results.md").read_text()

@@ -12,6 +12,8 @@ data: {n: 1000, label_noise: 0.2}
 trials: 3
 plot:
   pdf: true
+  section: Real data
+  question: Are interpolating trees or stumps more robust to wrong labels?
   title: "AdaBoost on digits with 20% label noise"
   y: [test_error, train_error]
   claim: >-

@@ -14,6 +14,8 @@ width: 40
 trials: 100
 plot:
   pdf: true
+  section: Model mismatch
+  question: What does it cost to assume the wrong noise level?
   title: "LMMSE with an assumed noise variance; the true one is 0.25"
   y: test_mse
   claim: >-

@@ -13,7 +13,9 @@ bias_variance: true
 trials: 50
 plot:
   pdf: true
-  title: "Autoregressive features, Σ = ρ^|i − j|: n = 100, r² = 5, σ² = 1"
+  section: Least-squares theory
+  question: What does correlation between features do to bias and variance?
+  title: 'Autoregressive features, $\Sigma_{ij} = \rho^{|i-j|}$: n = 100, r² = 5, σ² = 1'
   y: [bias, variance, test_mse]
   claim: >-
     Past the threshold, stronger correlation lowers the bias and raises the variance. Below it,

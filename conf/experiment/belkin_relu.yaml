@@ -14,6 +14,8 @@ data: {n: 1000}
 model: {kernel_limit: true}
 plot:
   pdf: true
+  section: Real data
+  question: Do random ReLU features show the same peak?
   title: "Random ReLU features on MNIST"
   y: [test_error, test_mse, weight_norm]
   claim: >-

@@ -14,6 +14,8 @@ data: {n: 1000}
 model: {kernel_limit: true}
 plot:
   pdf: true
+  section: Real data
+  question: What does double descent look like on real data?
   title: "Random Fourier features on MNIST"
   y: [test_error, test_mse, weight_norm]
   claim: >-

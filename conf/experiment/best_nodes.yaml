@@ -14,6 +14,8 @@ solver: {rounds: 1, logs: 0}
 trials: 8
 plot:
   pdf: true
+  section: Distributed and continual learning
+  question: How many nodes are best for a sequence of tasks?
   title: "Continual learning, one round a task: 128 parameters, 100 samples each"
   y: test_mse
   claim: >-

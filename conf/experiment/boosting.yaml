@@ -12,6 +12,8 @@ hydra:
 data: {n: 1000, n_test: 3000}
 plot:
   pdf: true
+  section: Real data
+  question: Does boosting have a second descent?
   title: "Boosting on MNIST: up to 200 rounds, then averaged models"
   y: [test_mse, test_error]
   claim: >-

@@ -14,6 +14,8 @@ solver: {rounds: 200, logs: 0}
 trials: 40
 plot:
   pdf: true
+  section: Distributed and continual learning
+  question: Does a ridge penalty rescue a bad split?
   title: "Ridge in CoCoA: 150 parameters on two nodes, n = 50, 200 rounds"
   y: test_mse
   claim: >-

@@ -17,6 +17,8 @@ solver: {logs: 0}
 trials: 2
 plot:
   pdf: true
+  section: Distributed and continual learning
+  question: Can a distributed model learn real tasks one after another?
   title: "Five MNIST digit pairs in turn: 1,600 Fourier features, 100 images each"
   y: [test_error, forgetting]
   claim: >-

@@ -10,6 +10,8 @@ solver: {logs: 0}
 trials: 8
 plot:
   pdf: true
+  section: From theory to practice
+  question: Is stopping early the same as a ridge penalty?
   title: "Gradient descent at the threshold, and ridge at λ = n/(2ηt)"
   y: test_mse
   claim: >-

@@ -11,6 +11,8 @@ hydra:
 data: {n: 200, label_noise: 0.1}
 plot:
   pdf: true
+  section: From theory to practice
+  question: How long must one train before the peak appears?
   title: "Fourier features on digits, stopped after a number of gradient steps"
   y: test_mse
   claim: >-

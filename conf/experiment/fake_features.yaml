@@ -12,6 +12,8 @@ width: 45
 trials: 500
 plot:
   pdf: true
+  section: Model mismatch
+  question: Can features that carry no signal lower the risk?
   title: "Fake features added to 45 of 60 true ones, n = 50"
   y: [test_mse, parts]
   claim: >-

@@ -13,6 +13,8 @@ data: {n: 2000}
 trials: 3
 plot:
   pdf: true
+  section: Real data
+  question: Why does a forest of interpolating trees predict well?
   title: "One tree grows on MNIST until it interpolates; then more are averaged"
   y: [test_mse, test_error]
   claim: >-

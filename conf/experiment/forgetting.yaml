@@ -14,6 +14,8 @@ solver: {logs: 0}
 trials: 8
 plot:
   pdf: true
+  section: Distributed and continual learning
+  question: Does repeating a sequence of tasks cure forgetting?
   title: "Four noise-free tasks with one solution, repeated: 160 parameters, 10 samples each"
   y: [forgetting, test_mse]
   claim: >-

@@ -13,6 +13,8 @@ data: {dim: null, noise_var: 1}
 trials: 50
 plot:
   pdf: true
+  section: Least-squares theory
+  question: How does the minimum-norm risk depend on the signal-to-noise ratio?
   title: "Minimum-norm risk, well specified: n = 100, σ² = 1"
   y: test_mse
   claim: >-

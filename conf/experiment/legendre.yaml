@@ -12,6 +12,8 @@ hydra:
 trials: 50
 plot:
   pdf: true
+  section: Model mismatch
+  question: Can a polynomial that passes through every sample still predict well?
   title: "Legendre polynomials fitted to 15 samples of 2a + cos 25a"
   fits: [5, 15, 30]
   claim: >-

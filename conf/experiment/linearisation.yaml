@@ -12,6 +12,8 @@ model: {activation: relu}
 trials: 5
 plot:
   pdf: true
+  section: Neural networks
+  question: How close is a trained network to its linearisation?
   title: "A network, its linearisation and its frozen first layer, on 100 digits"
   y: test_mse
   claim: >-

@@ -14,6 +14,8 @@ ridge: loo
 trials: 20
 plot:
   pdf: true
+  section: Least-squares theory
+  question: Does leave-one-out find the best penalty?
   title: "Ridge tuned by leave-one-out, over the asymptotically optimal risk: n = 200"
   y: test_mse
   claim: >-

@@ -13,6 +13,8 @@ solver: {noise_var: 0}
 trials: 200
 plot:
   pdf: true
+  section: Model mismatch
+  question: What happens when a model leaves out some of the true features?
   title: "Missing features under LMMSE: 100 true features, the model keeps the first few"
   y: test_mse
   claim: >-

@@ -14,6 +14,7 @@ model: {activation: relu, loss: cross_entropy}
 solver: {optimizer: Adam, lr: 0.003, epochs: 500}
 plot:
   pdf: true
+  section: Neural networks
   question: What does deep double descent look like, in under a minute?
   title: "Two-layer networks on MNIST-1D with 15% label noise"
   y: test_error

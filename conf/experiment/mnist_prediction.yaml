@@ -14,6 +14,8 @@ pool: 30000
 trials: 5
 plot:
   pdf: true
+  section: From theory to practice
+  question: Can the curve on real data be predicted without fitting?
   title: "Fourier features on 500 MNIST images, predicted from a pool of 30,000"
   y: test_mse
   claim: >-

@@ -13,6 +13,8 @@ bias_variance: true
 trials: 50
 plot:
   pdf: true
+  section: Least-squares theory
+  question: Does the peak survive a nonlinear feature map?
   title: "Variance on features φ(Wz) with z in 100 dimensions: n = 100, σ² = 1"
   y: variance
   claim: >-

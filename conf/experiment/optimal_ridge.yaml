@@ -13,6 +13,8 @@ data: {dim: null, noise_var: 1}
 trials: 50
 plot:
   pdf: true
+  section: Least-squares theory
+  question: Does a well-chosen ridge penalty remove the peak?
   title: "Optimal ridge against none, well specified: n = 100, σ² = 1"
   y: test_mse
   claim: >-

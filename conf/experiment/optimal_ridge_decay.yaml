@@ -14,7 +14,9 @@ ridge: optimal
 trials: 50
 plot:
   pdf: true
-  title: "Optimal ridge, misspecified: signal that decays as (1 + γ)^−a"
+  section: Least-squares theory
+  question: Which width is best once the penalty is tuned?
+  title: 'Optimal ridge, misspecified: signal that decays as $(1 + \gamma)^{-a}$'
   y: test_mse
   claim: >-
     With the optimal penalty, the best width lies close to the threshold.

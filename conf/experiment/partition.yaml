@@ -14,6 +14,8 @@ solver: {logs: 0}
 trials: 100
 plot:
   pdf: true
+  section: Distributed and continual learning
+  question: Does it matter how the parameters are split between nodes?
   title: "CoCoA on two nodes: 150 parameters, n = 50"
   y: [test_mse]
   claim: >-

@@ -14,6 +14,8 @@ solver: {rounds: 1, logs: 0}
 trials: 50
 plot:
   pdf: true
+  section: Distributed and continual learning
+  question: Do the same splits fail when the features are correlated?
   title: "One CoCoA round on autoregressive features, with the 95% bound"
   y: test_mse
   claim: >-

@@ -16,6 +16,8 @@ solver: {logs: 0}
 trials: 3
 plot:
   pdf: true
+  section: Distributed and continual learning
+  question: Do the same splits fail on real data?
   title: "CoCoA on two nodes: 900 Fourier features of 300 MNIST images"
   y: [test_mse, test_error]
   claim: >-

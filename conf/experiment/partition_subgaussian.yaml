@@ -15,6 +15,8 @@ solver: {rounds: 1, logs: 0}
 trials: 100
 plot:
   pdf: true
+  section: Distributed and continual learning
+  question: Do the same splits fail when the features are not Gaussian?
   title: "One CoCoA round on Gaussian and sub-Gaussian features"
   y: test_mse
   claim: >-

@@ -13,6 +13,8 @@ width: 80
 trials: 100
 plot:
   pdf: true
+  section: Model mismatch
+  question: Do fake features act like a ridge penalty?
   title: "Ridge against fake features, with the 95% bound"
   y: test_mse
   claim: >-

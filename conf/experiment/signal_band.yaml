@@ -11,6 +11,8 @@ data: {dim: 600, band: [150, 250], signal: 5, noise_var: 0.25}
 trials: 50
 plot:
   pdf: true
+  section: Least-squares theory
+  question: Can the second descent beat every smaller model?
   title: "90% of the signal in features 150 to 250: n = 100, r² = 5, σ² = 0.25"
   y: test_mse
   claim: >-

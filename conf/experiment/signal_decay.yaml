@@ -13,7 +13,9 @@ data: {dim: 1000, signal: 5, noise_var: 1}
 trials: 50
 plot:
   pdf: true
-  title: "Signal that decays as (1 + γ)^−a: n = 100, r² = 5, σ² = 1"
+  section: Least-squares theory
+  question: When is the best model an overparameterised one?
+  title: 'Signal that decays as $(1 + \gamma)^{-a}$: n = 100, r² = 5, σ² = 1'
   y: test_mse
   claim: >-
     With slow decay the best model lies past the threshold; with fast decay it lies below it.

@@ -14,6 +14,8 @@ solver: {logs: 0}
 trials: 8
 plot:
   pdf: true
+  section: Distributed and continual learning
+  question: Can more tasks make continual learning worse?
   title: "Noise-free tasks of 10 samples, repeated 15 times: 80 parameters"
   y: [forgetting, test_mse]
   claim: >-

@@ -13,6 +13,7 @@ solver: {epochs: 4000}
 trials: 5
 plot:
   pdf: true
+  section: Neural networks
   question: Does a trained two-layer network show double descent?
   title: "Two-layer networks on 250 digits with 20% label noise"
   y: [test_mse, test_error]

@@ -14,6 +14,7 @@ solver: {epochs: 1000}
 trials: 3
 plot:
   pdf: true
+  section: Neural networks
   question: Does starting each network from the next smaller one change the peak?
   title: "Two-layer networks on digits, with and without weight reuse"
   y: [test_mse, train_mse]
