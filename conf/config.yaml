@@ -9,12 +9,15 @@ defaults:
   - override hydra/job_logging: none
   - override hydra/hydra_logging: none
 
+# Unless it is given, `out` is a folder that hydra.run.dir or hydra.sweep.dir names, or else this.
 out: outputs/${now:%Y-%m-%d_%H-%M-%S_%f}
 
 hydra:
   output_subdir: null
+  job:
+    name: ddtorch
   run:
-    dir: .
+    dir: ${hydra.runtime.cwd} # Hydra makes this folder before the settings are checked
   sweep:
     dir: ${out}/launcher
     subdir: .

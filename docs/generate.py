@@ -6,10 +6,8 @@ from pathlib import Path
 import yaml
 from PIL import Image
 
-from ddtorch.cli.help import built_in, keys
+from ddtorch.cli.help import built_in, general_keys, keys
 from ddtorch.cli.main import CONF, run
-from ddtorch.experiment import Experiment
-from ddtorch.plot_settings import Plot
 
 DOCS = Path(__file__).parent
 SECTIONS = (
@@ -43,6 +41,7 @@ Give a key as `key=value`. With `-m`, any key can be swept except `out`, `trials
 | `width=10,20,40` | these |
 | `'width=range(20,401,20)'` | 20, 40, … 400 |
 | `ridge=log:0.01:100:5` | five, evenly spaced in the logarithm; rounded if need be |
+| `'data.n=${width}'` | follows another key, at each point |
 | `width=auto` | about eighteen, from a hundredth of the threshold to ten times it |
 | `model=rff,relu` | each class; a key then applies to those that have it |
 | `'partitions=[6,30],[15,21]'` | two lists; one list in brackets is one value |
@@ -82,9 +81,9 @@ def table(entries):
 
 
 def settings_page():
-    parts = [SETTINGS, "## General", table(keys(Experiment) | keys(Plot))]
+    parts = [SETTINGS, "## General", table(general_keys())]
     for group in ("model", "data", "solver"):
-        for name, kind in built_in(CONF, group).items():
+        for name, kind in built_in(group).items():
             description = " ".join(kind.__doc__.split())
             parts += [
                 f"## {group}={name}",

@@ -4,19 +4,22 @@ from __future__ import annotations
 
 import os
 import re
-from pathlib import Path
+from collections.abc import Mapping
+from typing import Any
 
 from hydra.core.override_parser.types import Quote, QuotedString
 from hydra.errors import MissingConfigException, OverrideParseException
+from omegaconf.errors import InterpolationKeyError
 
-from ddtorch.cli.help import built_in
+from ddtorch.cli.help import GROUPS_OF_CLASSES, built_in
 from ddtorch.experiment import Experiment
 from ddtorch.settings import schema
-from ddtorch.sweeps.spacing import is_log_sweep, log_spaced
+from ddtorch.sweeps.spacing import is_log_sweep, spelled_out
 
-GROUP_KEYS = ("model", "data", "solver", "experiment")
+_CONFIG_GROUPS = (*GROUPS_OF_CLASSES, "experiment", "trainer", "callbacks", "logger")
 _PATHS = ("out", "data.path", "data.test_path", "data.root")
-_NAMES = ("data.target", "data.drop", "data.categories", "data.sheet")
+_FOLDERS = ("hydra.run.dir", "hydra.sweep.dir")
+_NAMES = ("data.target", "data.drop", "data.categories", "data.sheet", "data.gap_marks")
 _PROSE = ("plot.title", "plot.claim")
 
 
@@ -43,38 +46,63 @@ def _value(key: str, text: str, *, multirun: bool) -> str:
     return ",".join(map(_quoted, text.split(",")))
 
 
-def _takes_fractions(key: str, conf: Path) -> bool:
+def _spelled_out(key: str, text: str) -> str:
+    """`log:…` as a list that Hydra can sweep."""
     group, _, name = key.partition(".")
-    owners = built_in(conf, group).values() if name else [Experiment]
+    owners = built_in(group).values() if name else [Experiment]
     found = (schema(owner).get(name or key) for owner in owners)
-    return any(float in each.types for each in found if each)
+    types = [kind for each in found if each for kind in each.types]
+    return ",".join(map(str, spelled_out(key, [text], types)))
 
 
-def for_hydra(arguments: list[str], conf: Path) -> list[str]:
-    """Overrides first, since Hydra refuses a flag between two of them.
+def _override(key: str, text: str, *, batching: bool) -> tuple[str, str]:
+    """The key and the value as Hydra must be given them.
 
-    The YAML files hold no defaults, so every key is passed as ++key and checked afterwards
-    against the settings classes.
+    The YAML files hold no defaults, so every setting is passed as ++key and checked afterwards
+    against the settings classes. The batching sweeper spells out `log:…` itself, except deep in a
+    mapping.
     """
+    bare = key.lstrip("+")
+    if bare in _CONFIG_GROUPS and not text.startswith("{"):
+        return bare, text
+    if re.match(r"~|hydra[./]|.*[/@]", bare):
+        return key, text
+    if is_log_sweep(text) and (not batching or bare.count(".") > 1):
+        text = _spelled_out(bare, text)
+    return f"++{bare}", text
+
+
+def for_hydra(arguments: list[str]) -> list[str]:
+    """A typed command line, with the overrides first: Hydra refuses a flag between two of them."""
     multirun = bool({"-m", "--multirun"} & set(arguments))
-    stock_sweeper = any(argument.startswith("hydra/sweeper=") for argument in arguments)
+    sweepers = [word for word in arguments if word.startswith("hydra/sweeper=")]
+    batching = sweepers in ([], ["hydra/sweeper=batching"])
     overrides, flags = [], []
     for argument in arguments:
         key, equals, text = argument.partition("=")
-        bare = key.lstrip("+")
         if argument.startswith("-") or not (equals or argument.startswith("~")):
             flags.append(argument)
-        elif bare in GROUP_KEYS:
-            overrides.append(f"{bare}={text}")
-        elif re.match(r"~|hydra[./]|.*[/@]", bare):
-            overrides.append(argument)
-        else:
-            if stock_sweeper and is_log_sweep(text):
-                text = ",".join(
-                    map(str, log_spaced(bare, text, whole=not _takes_fractions(bare, conf)))
-                )
-            overrides.append(f"++{bare}={_value(bare, text, multirun=multirun)}")
+            continue
+        key, text = _override(key, text, batching=batching)
+        if key.startswith("++") and not key.startswith("++hydra"):
+            text = _value(key[2:], text, multirun=multirun)
+        elif key in _FOLDERS and not re.search(r"\$\{|^['\"]", text):
+            text = _quoted(text)
+        overrides.append(f"{key}{equals}{text}")
     return overrides + flags
+
+
+def for_sweeper(params: Mapping[str, Any], *, batching: bool) -> dict[str, Any]:
+    """`hydra.sweeper.params`, in the form that typed overrides get."""
+    adapted = {}
+    for key, value in params.items():
+        if isinstance(value, dict):  # as `hydra.sweeper.params.data.n=…` is read
+            entries = {f"{key}.{name}": item for name, item in value.items()}
+            adapted |= for_sweeper(entries, batching=batching)
+            continue
+        key, text = _override(key, "null" if value is None else str(value), batching=batching)
+        adapted[key] = text
+    return adapted
 
 
 def explained(error: Exception) -> str:
@@ -94,6 +122,9 @@ def explained(error: Exception) -> str:
     if isinstance(error, MissingConfigException) and error.options:
         group, _, name = (error.missing_cfg_file or "").rpartition("/")
         return f"There is no {group}={name}. Choose from {', '.join(error.options)}."
+    if isinstance(error, InterpolationKeyError) and (missing := re.search("'(.*?)'", message)):
+        name = missing[1]
+        return f"{error.full_key} refers to ${{{name}}}, which is not set. Give {name}=… too."
     if ambiguous := re.match(r"Ambiguous value for argument '\+*(.*?)=(.*)'", message):
         key, text = ambiguous.groups()
         return f"{key}={text} is a sweep: add -m. For one list, write {key}=[{text}]."

@@ -4,12 +4,14 @@ from __future__ import annotations
 
 import json
 import textwrap
-from pathlib import Path
 
+from ddtorch.cli import CONF
+from ddtorch.cli.objective import Objective
 from ddtorch.experiment import Experiment
 from ddtorch.plot_settings import Plot
 from ddtorch.settings import Settings, imported, plain, schema
 
+GROUPS_OF_CLASSES = ("model", "data", "solver")
 _USAGE = """\
 ddtorch: double-descent curves, with the theory drawn over them.
 
@@ -17,17 +19,18 @@ ddtorch: double-descent curves, with the theory drawn over them.
   ddtorch -m model=rff solver=exact width=auto       a curve: -m sweeps
   ddtorch experiment=legendre                        a ready experiment
   ddtorch experiment=table data.path=FILE data.target=COLUMN
+  ddtorch plot OUT [OUT ...] plot.y=weight_norm      draw finished runs again
 
 Sweep any key with a,b,c or 'range(20,401,20)' or log:10:1000:5.
 Hydra's own flags are under --hydra-help.
 """
 
 
-def built_in(conf: Path, group: str) -> dict[str, type[Settings]]:
+def built_in(group: str) -> dict[str, type[Settings]]:
     """The class that each YAML file of a group names."""
     return {
         path.stem: imported(path.read_text().partition("_target_:")[2].split()[0], group)
-        for path in sorted((conf / group).glob("*.yaml"))
+        for path in sorted((CONF / group).glob("*.yaml"))
     }
 
 
@@ -40,21 +43,26 @@ def keys(kind: type[Settings]) -> dict[str, tuple[str, str]]:
     }
 
 
+def general_keys() -> dict[str, tuple[str, str]]:
+    """The keys that every model, data set and solver has."""
+    return keys(Experiment) | keys(Objective) | keys(Plot)
+
+
 def _listed(entries: dict[str, tuple[str, str]]) -> list[str]:
     return [f"  {f'{key}={default}':<32} {meaning}" for key, (default, meaning) in entries.items()]
 
 
-def help_text(conf: Path) -> str:
-    lines = [_USAGE, *_listed(keys(Experiment) | keys(Plot))]
-    for group in ("model", "data", "solver"):
+def help_text() -> str:
+    lines = [_USAGE, *_listed(general_keys())]
+    for group in GROUPS_OF_CLASSES:
         shared: dict[str, list[str]] = {}
-        for name, kind in built_in(conf, group).items():
+        for name, kind in built_in(group).items():
             shared.setdefault("\n".join(_listed(keys(kind))), []).append(name)
         for listing, names in shared.items():
             lines += ["", f"{group}={' | '.join(names)}", *filter(None, [listing])]
     recipes = sorted(
-        p.relative_to(conf / "experiment").with_suffix("").as_posix()
-        for p in (conf / "experiment").rglob("*.yaml")
+        p.relative_to(CONF / "experiment").with_suffix("").as_posix()
+        for p in (CONF / "experiment").rglob("*.yaml")
     )
     return "\n".join(
         [

@@ -1,4 +1,8 @@
-"""Spreading a sweep's units over one of Hydra's launchers."""
+"""Spreading a sweep's jobs over a Hydra launcher's workers, and repeating those that are lost.
+
+A *bundle* is the jobs that one worker runs in turn. A *batch* is jobs that are lost together: one
+bundle where workers die alone, and a whole launch where one worker's death ends the others.
+"""
 
 from __future__ import annotations
 
@@ -8,106 +12,123 @@ from dataclasses import dataclass
 from typing import Any
 
 from hydra.core.plugins import Plugins
+from hydra.core.utils import JobReturn
 from hydra.types import HydraContext
-from omegaconf import DictConfig, OmegaConf
+from omegaconf import DictConfig
 
+from ddtorch.cli.signals import submitit_errors_end_the_job
+from ddtorch.errors import InputError
 from ddtorch.lazy import torch
 from ddtorch.results.part import Part
 from ddtorch.results.store import Store
 from ddtorch.sweeps.plan import Unit
-from ddtorch.sweeps.run import Executor, serial
+from ddtorch.sweeps.publish import done_rows
+from ddtorch.sweeps.run import serial, with_ranks
 from ddtorch.sweeps.work import Worker, failed
 
-_CLUSTER_JOBS = 64
+Jobs = Sequence[Unit]
+Outcome = list[Part] | Exception  # a batch's parts, or why it was lost
+_MOST_BUNDLES = 64
+
+
+def dealt(jobs: Jobs, hands: int) -> list[Jobs]:
+    """The jobs dealt out like cards, so that each hand has small and large ones."""
+    return [jobs[first::hands] for first in range(min(hands, len(jobs)))]
+
+
+def _unfinished(jobs: Jobs, store: Store, worker: Worker) -> list[Unit]:
+    finished = done_rows(store, jobs[0].points, worker.out if worker.keeps_model else None)
+    return [rest for job in jobs for rest in job.missing(finished)]
 
 
 @dataclass(frozen=True)
-class _Task:
+class _Bundles:
     """What the launcher calls in each worker, with the number of a bundle in its config."""
 
-    bundles: Sequence[Sequence[Unit]]
+    bundles: Sequence[Jobs]
     worker: Worker
     threads: int | None
 
     def __call__(self, config: DictConfig) -> list[Part]:
+        with submitit_errors_end_the_job():
+            return list(self._parts(self.bundles[config.bundle]))
+
+    def _parts(self, bundle: Jobs) -> Iterator[Part]:
         allowed = os.environ.get("SLURM_CPUS_PER_TASK") or os.environ.get("OMP_NUM_THREADS")
         if threads := self.threads or int(allowed or 0):
             torch.set_num_threads(threads)
-        return list(serial(self.bundles[config.bundle], self.worker))
+        todo = _unfinished(bundle, Store(self.worker.out), self.worker)  # after a requeue
+        yield from with_ranks(serial)(todo, self.worker)
 
 
-def _start_private_ray(options: DictConfig) -> None:
-    """Start Ray on loopback, unless the user names a cluster.
+class Launcher:
+    """Any Hydra launcher. A subclass adds what is known about one: where its workers run, how many
+    there can be, and how to tell which of them were lost.
 
-    Left alone, Ray listens on the network, reports usage, and runs an API server that queries
-    cloud metadata addresses even with the dashboard and the reports off. It has no option for
-    that last one, so the server is not started.
+    `overrides` are the command's fixed ones, and `most_jobs` is `hydra.sweeper.jobs`.
     """
-    os.environ["RAY_USAGE_STATS_ENABLED"] = "0"
-    if options.get("address") or os.environ.get("RAY_ADDRESS"):
-        return
-    os.environ["RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER"] = "0"  # means loopback on every system
-    from unittest import mock
 
-    import ray
+    is_remote = True  # its workers may be on other machines
 
-    given: Any = OmegaConf.to_container(options, resolve=True)
-    if not ray.is_initialized():
-        with mock.patch("ray._private.node.Node.start_api_server"):
-            ray.init(**given | {"address": "local", "include_dashboard": False})
+    def __init__(
+        self,
+        context: HydraContext,
+        config: DictConfig,
+        overrides: Sequence[str],
+        most_jobs: int | None,
+    ) -> None:
+        self.context, self.config, self.overrides = context, config, overrides
+        self.options: Any = config.hydra.launcher
+        self.most_bundles = most_jobs or _MOST_BUNDLES
+        self.threads: int | None = None  # for each worker; None leaves it to the worker's machine
 
+    def batches(self, jobs: Jobs) -> list[Jobs]:
+        """How the jobs are first divided."""
+        return dealt(jobs, self.most_bundles)
 
-def executor(context: HydraContext, config: DictConfig, most_jobs: int | None) -> Executor:
-    kind = config.hydra.launcher._target_.rpartition(".")[2]
-    if kind == "BasicLauncher":
-        return serial
-    cores = os.cpu_count() or 1
-    # submitit's local mode has no queue: it starts every job at once.
-    all_at_once = kind == "LocalLauncher"
+    def outcomes(self, batches: Sequence[Jobs], worker: Worker) -> Iterator[tuple[Jobs, Outcome]]:
+        """Run the batches, and yield each once it has ended. None is still running at the end."""
+        yield from zip(batches, map(outcome_of, self.launch(batches, worker)), strict=True)
 
-    def launch(units: Sequence[Unit], worker: Worker) -> tuple[list[Part], str]:
-        """The parts that came back, and why any did not."""
-        if kind == "RayLauncher":
-            _start_private_ray(config.hydra.launcher.ray.init)
-        count = min(len(units), most_jobs or (cores if all_at_once else _CLUSTER_JOBS))
-        task = _Task(
-            [units[i::count] for i in range(count)],
-            worker,
-            max(1, cores // count) if all_at_once else None,
-        )
-        launcher = Plugins.instance().instantiate_launcher(
-            hydra_context=context, task_function=task, config=config
-        )
-        parts = []
+    def launch(self, bundles: Sequence[Jobs], worker: Worker) -> Sequence[JobReturn]:
+        """Hand the bundles to Hydra's launcher. An error here is a refusal, and is not retried."""
+        task = _Bundles(bundles, worker, self.threads)
         try:
-            for job in launcher.launch(
-                [[f"++bundle={i}"] for i in range(count)], initial_job_idx=0
-            ):
-                parts += job.return_value
+            launcher = Plugins.instance().instantiate_launcher(
+                hydra_context=self.context, task_function=task, config=self.config
+            )
+            overrides = [[*self.overrides, f"++bundle={i}"] for i in range(len(bundles))]
+            return launcher.launch(overrides, initial_job_idx=0)
         except Exception as error:
-            return parts, f"The worker was lost. {type(error).__name__}: {error}"
-        return parts, ""
+            name = self.config.hydra.runtime.choices["hydra/launcher"]
+            cause = " ".join(str(error).split())
+            raise InputError(f"hydra/launcher={name} did not run its jobs: {cause}") from error
 
-    def run(units: Sequence[Unit], worker: Worker) -> Iterator[Part]:
-        store, waiting = Store(worker.out), [list(units)]
-        remote = Worker(worker.out, worker.keeps_model)
+    def execute(self, jobs: Jobs, worker: Worker) -> Iterator[Part]:
+        """Run the jobs. What a lost batch left undone is repeated in halves, so that a job which
+        kills its worker ends up alone. Lost alone, on a repeat, it gets `failed` rows."""
+        store, bare = Store(worker.out), Worker(worker.out, worker.keeps_model)
+        waiting = [(batch, False) for batch in self.batches(jobs)]
         while waiting:
-            batch = waiting.pop()
-            returned, trouble = launch(batch, remote)
-            fresh = {part.name: part for part in (*store.refresh(), *returned)}
-            yield from fresh.values()
-            if trouble:
-                # One lost worker can take the whole launch with it; halving isolates its unit.
-                seen = {
-                    (p, t)
-                    for part in fresh.values()
-                    for p in part.points
-                    for t in set(part.tables["rows"]["trial"].tolist())
-                }
-                rest = [u for u in batch if any((p.id, u.trials[0]) not in seen for p in u.points)]
-                if len(batch) == 1 and rest:
-                    yield failed(rest[0], trouble)
+            now, waiting = waiting[: self.most_bundles], waiting[self.most_bundles :]
+            repeats = {id(batch) for batch, is_repeat in now if is_repeat}
+            for batch, outcome in self.outcomes([batch for batch, _ in now], bare):
+                yield from store.refresh()
+                if not isinstance(outcome, Exception):
+                    # A worker with a disk of its own has saved nothing here.
+                    for part in (part for part in outcome if part.file_name not in store.parts):
+                        store.add(part)
+                        yield part
+                elif len(batch) == 1 and id(batch) in repeats:
+                    reason = f"The worker was lost. {type(outcome).__name__}: {outcome}"
+                    yield from (failed(job, reason) for job in _unfinished(batch, store, bare))
                 else:
-                    waiting += filter(None, (rest[len(rest) // 2 :], rest[: len(rest) // 2]))
+                    waiting += [(half, True) for half in dealt(_unfinished(batch, store, bare), 2)]
 
-    return run
+
+def outcome_of(job: JobReturn) -> Outcome:
+    try:
+        parts: list[Part] = job.return_value
+    except Exception as error:
+        return error
+    return parts

@@ -7,43 +7,52 @@ from collections.abc import Sequence
 from typing import Any
 
 from hydra.core.override_parser.overrides_parser import OverridesParser
-from hydra.core.override_parser.types import FloatRange, Override, QuotedString, RangeSweep
+from hydra.core.override_parser.types import Override, RangeSweep
+from hydra.core.utils import env_override
 from hydra.types import HydraContext
-from omegaconf import DictConfig
+from omegaconf import DictConfig, OmegaConf
 
-from ddtorch.cli import jobs
-from ddtorch.cli.launch import executor
+from ddtorch.cli.callbacks import with_job_callbacks
+from ddtorch.cli.configs import hydras_folder_is_out, typed_overrides
+from ddtorch.cli.launchers import launcher_for
+from ddtorch.cli.mends import range_values
+from ddtorch.cli.task import Command
 from ddtorch.settings import require
-from ddtorch.sweeps.spacing import MAX_POINTS
-
-
-def _plain(value: Any) -> Any:
-    if isinstance(value, list):
-        return [_plain(item) for item in value]
-    if isinstance(value, dict):
-        return {key: _plain(item) for key, item in value.items()}
-    return value.text if isinstance(value, QuotedString) else value
 
 
 def _values(override: Override) -> Sequence[Any]:
-    key, sweep = override.key_or_group, override.value()
+    key, value = override.key_or_group, override.value()
     if not override.is_sweep_override():
-        return [sweep]
+        return [value]
     require(
         override.is_discrete_sweep(),
         f"{key} must be swept over a list, a range or log:…, not an interval.",
     )
-    if isinstance(sweep, RangeSweep):
-        require(sweep.step, f"The range of {key} has a step of 0.")
-        count = (sweep.stop - sweep.start) / sweep.step  # type: ignore[operator]
-        require(
-            count <= MAX_POINTS,
-            f"The sweep over {key} has {count:,.0f} points, and the limit is {MAX_POINTS:,}. "
-            f"Sweep fewer values of {key}.",
-        )
-        values = sweep.range()
-        return list(values) if isinstance(values, FloatRange) else values
-    return [_plain(value) for value in override.sweep_iterator()]
+    if isinstance(value, RangeSweep):
+        return range_values(value, key)
+    return list(override.sweep_iterator(Override._convert_value))
+
+
+def _needs_hydra(override: Override, context: HydraContext) -> bool:
+    """Whether Hydra must compose each value, as it does in a single run: a config group or a
+    class, an entry deep in a mapping, a mapping to merge, or an interpolation."""
+    key, line = override.key_or_group, override.input_line or ""
+    return (
+        bool(context.config_loader.get_group_options(key))
+        or override.is_delete()
+        or key.endswith("._target_")
+        or key.count(".") > 1
+        or "{" in line
+    )
+
+
+def _lines(override: Override) -> list[str]:
+    if not override.is_sweep_override():
+        return [override.input_line or ""]
+    _values(override)  # refuses an interval or an oversize range
+    lines = [f"{override.get_key_element()}={text}" for text in override.sweep_string_iterator()]
+    require(lines, f"The sweep over {override.key_or_group} is empty.")
+    return lines
 
 
 def multirun(
@@ -52,29 +61,32 @@ def multirun(
     """`arguments` are the config's own sweep parameters and then the command line's."""
     loader = context.config_loader
     parsed = OverridesParser.create(config_loader=loader).parse_overrides(list(arguments))
-    typed = set(config.hydra.overrides.task)
-    fixed, groups, swept = [], {}, {}
+    typed = set(typed_overrides(config.hydra))
+    fixed, composed, swept = [], [], {}
     for override in {each.key_or_group: each for each in parsed}.values():
-        key, line = override.key_or_group, override.input_line or ""
+        line = override.input_line or ""
         if line in typed and not override.is_sweep_override():
             fixed.append(line)
-        elif loader.get_group_options(key) or "._target_" in key or key.count(".") > 1:
-            require(key != "experiment", "Run one experiment at a time.")
-            options = (
-                override.sweep_string_iterator()
-                if override.is_sweep_override()
-                else [line.partition("=")[2]]
-            )
-            prefix = override.get_key_element() if line in typed or "." not in key else f"++{key}"
-            groups[key] = [f"{prefix}={option}" for option in options]
+        elif _needs_hydra(override, context):
+            require(override.key_or_group != "experiment", "Run one experiment at a time.")
+            composed.append(_lines(override))
         else:
-            swept[key] = _values(override)
+            swept[override.key_or_group] = _values(override)
+    for key in ("out", "hydra.sweep.dir", "plot.title"):  # fixes ${now:…} for every later config
+        OmegaConf.select(config, key, throw_on_resolution_failure=False)
+    choices = itertools.product(*composed)
     configs = (
-        [
-            loader.load_sweep_config(config, [*fixed, *chosen])
-            for chosen in itertools.product(*groups.values())
-        ]
-        if groups
+        [loader.load_sweep_config(config, [*fixed, *chosen]) for chosen in choices]
+        if composed or any("${" in line for line in fixed)
         else [config]
     )
-    jobs.run(configs, swept, executor(context, config, most_jobs))
+    if hydras_folder_is_out(config, config.hydra):
+        for each in configs:
+            each.out = config.hydra.sweep.dir
+    launcher = launcher_for(context, config, fixed, most_jobs)
+    with env_override(config.hydra.job.env_set):
+        command = Command.of(configs, swept, config.hydra)
+        if launcher:  # its workers call the job callbacks themselves
+            command.run(launcher.execute, remote=launcher.is_remote)
+        else:
+            with_job_callbacks(context, configs[0], command, command.run)

@@ -31,9 +31,15 @@ def _flattened(values: Mapping[str, Any]) -> dict[str, Any]:
 def sweep(experiment: Experiment | None = None, **axes: Any) -> pd.DataFrame:
     """Run every combination of `axes`, and return one row for each point and trial.
 
-    A key is a field of `Experiment`, or a nested one such as `data__n` or `**{"data.n": …}`. Its
-    value is one setting, an iterable of them, or "log:10:1000:5". Files are written only if `out`
-    is set.
+    A *point* is one combination of settings, and a *trial* is one repetition of it with fresh
+    random draws. A key is a field of `Experiment`, or a nested one with `__` for the dot, such as
+    `data__n` or `trainer__max_epochs`. Its value is one setting, an iterable of them, or
+    "log:10:1000:5". Files are written only if `out` is set.
+
+    >>> from ddtorch.solvers import Exact
+    >>> rows = sweep(Experiment(solver=Exact(), trials=2), width=[10, 20], data__n=[30, 40])
+    >>> len(rows)
+    8
     """
     experiment = Experiment() if experiment is None else experiment
     require(

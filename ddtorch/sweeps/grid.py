@@ -1,11 +1,16 @@
-"""Expanding dotted settings and swept values into checked points."""
+"""Expanding dotted settings and swept values into checked points.
+
+A *variant* is one choice of model, data set and solver classes. An *axis* is one key with the
+values that it takes. A variant's points are all the combinations of its axes.
+"""
 
 from __future__ import annotations
 
 import difflib
 import itertools
 import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 from ddtorch.data import Data
@@ -13,13 +18,32 @@ from ddtorch.errors import InputError
 from ddtorch.experiment import Experiment, Point, resolved
 from ddtorch.models import Linear, Model
 from ddtorch.plot_settings import Plot
-from ddtorch.settings import Settings, imported, require, schema
+from ddtorch.settings import Options, Settings, imported, require, schema
 from ddtorch.solvers import Solver
-from ddtorch.sweeps.processes import launched_ranks
-from ddtorch.sweeps.spacing import MAX_POINTS, auto_widths, is_log_sweep, log_spaced
+from ddtorch.sweeps.spacing import MAX_POINTS, auto_widths, is_auto_width, spelled_out
 
 GROUPS: dict[str, type[Settings]] = {"model": Model, "data": Data, "solver": Solver, "plot": Plot}
 MAX_ROWS = 20_000_000
+_ONE_FOR_THE_SWEEP = ("out", "trials", "plot")
+
+
+@dataclass(frozen=True)
+class Linked:
+    """A value that follows other keys, as `data.n=${width}` does.
+
+    `resolve` is given one point's dotted keys and values, and returns this key's value there.
+    """
+
+    resolve: Callable[[Mapping[str, Any]], Any]
+
+
+def _with_entry(mapping: Any, path: Sequence[str], value: Any, key: str) -> Any:
+    """A copy of nested mappings, with `value` at `path`."""
+    if not path:
+        return value
+    require(isinstance(mapping, Mapping | None), f"{key} is not an entry of a mapping.")
+    entries = dict(mapping or {})
+    return entries | {path[0]: _with_entry(entries.get(path[0]), path[1:], value, key)}
 
 
 class _Variant:
@@ -39,6 +63,8 @@ class _Variant:
         for group, kind in self.classes.items():
             self._check_class(group, kind)
         self._made: dict[Any, Settings] = {}
+        self._followed: dict[str, Any] = {}
+        self.links = {key: link for key, link in self.fixed.items() if isinstance(link, Linked)}
         if lenient and not self.classes["solver"]().fits(model()):
             self.classes["solver"] = default_solver
         self.types = {
@@ -60,52 +86,70 @@ class _Variant:
             f"not {kind!r:.80}.{hint}",
         )
 
-    def point(self, values: Mapping[str, Any]) -> Point:
+    def field_of(self, key: str) -> str | None:
+        """The field that a key sets: itself, or a mapping that holds it, as `trainer` holds
+        `trainer.precision`. None if this variant has no such key."""
+        if key in self.types:
+            return key
+        owners = (name for name, kinds in self.types.items() if Options in kinds)
+        return next((name for name in owners if key.startswith(f"{name}.")), None)
+
+    def _fields(self, values: Mapping[str, Any]) -> dict[str, Any]:
+        """The values by field name, with entries such as `trainer.precision` in their mappings."""
+        whole = {key: value for key, value in values.items() if key in self.types}
+        for key in values if len(whole) < len(values) else ():
+            if key not in self.types and (name := self.field_of(key)):
+                path = key.removeprefix(f"{name}.").split(".")
+                whole[name] = _with_entry(whole.get(name), path, values[key], key)
+        return {key.rpartition(".")[2]: value for key, value in whole.items()}
+
+    def _follow(self, key: str, values: Mapping[str, Any]) -> Any:
+        value = self.links[key].resolve(values)
+        return self._followed.setdefault(repr(value), value)  # equal values share one address
+
+    def point(self, values: Mapping[str, Any], unused: set[str]) -> Point:
+        """The point at one combination. `unused` keys are there only for links to follow."""
+        if self.links:
+            values = {**values, **{key: self._follow(key, values) for key in self.links}}
+            values = {key: value for key, value in values.items() if key not in unused}
         top: dict[str, Any] = {}
-        nested: dict[str, dict[str, Any]] = {group: {} for group in GROUPS}
+        by_group: dict[str, dict[str, Any]] = {group: {} for group in GROUPS}
         for key, value in values.items():
-            group, _, name = key.partition(".")
-            (nested[group] if name else top)[name or key] = value
-        for group, options in nested.items():
+            by_group.get(key.partition(".")[0], top)[key] = value
+        top = self._fields(top)
+        for group, options in by_group.items():
             # Values outlive the sweep, so their addresses identify them, hashable or not.
             known = (group, *map(id, options.values()))
             if known not in self._made:
-                self._made[known] = self.classes[group](**options)
+                self._made[known] = self.classes[group](**self._fields(options))
             top[group] = self._made[known]
         return resolved(top)
 
     def axes(
-        self, swept: Mapping[str, Sequence[Any]], ignored: set[str]
+        self, swept: Mapping[str, Sequence[Any]], unused: set[str]
     ) -> dict[str, Sequence[Any]]:
         axes = {key: (value,) for key, value in self.fixed.items()} | dict(swept)
-        axes = {
-            key: values for key, values in axes.items() if key in self.types and key not in ignored
-        }
-        for key, values in axes.items():
-            if not isinstance(values, range) and any(map(is_log_sweep, values)):
-                whole = float not in self.types[key]
-                axes[key] = [
-                    v
-                    for value in values
-                    for v in (
-                        log_spaced(key, value, whole=whole) if is_log_sweep(value) else [value]
-                    )
-                ]
         return {
-            key: list(values) if isinstance(values, range) and len(values) <= MAX_POINTS else values
+            key: spelled_out(key, values, self.types.get(key))
             for key, values in axes.items()
+            if self.links or key not in unused
         }
 
-    def points(self, axes: Mapping[str, Sequence[Any]]) -> Iterator[Point]:
+    def points(self, axes: Mapping[str, Sequence[Any]], unused: set[str]) -> Iterator[Point]:
         for combination in itertools.product(*axes.values()):
             values = dict(zip(axes, combination, strict=True))
-            if isinstance(values.get("width"), str) and values["width"] == "auto":
-                smallest = self.point(values | {"width": 1, "partitions": 1, "pool": None})
-                yield from (
-                    self.point(values | {"width": width}) for width in auto_widths(smallest)
+            if not is_auto_width(values.get("width")):
+                yield self.point(values, unused)
+                continue
+            plainest = values | {"width": 1, "partitions": 1, "pool": None}
+            smallest = self.point(plainest, unused | self.links.keys() & {"partitions", "pool"})
+            for width in auto_widths(smallest):
+                point = self.point(values | {"width": width}, unused)
+                require(
+                    "data.n" not in self.links or point.n == smallest.n,
+                    "width=auto is spaced around data.n, so data.n cannot follow it. List widths.",
                 )
-            else:
-                yield self.point(values)
+                yield point
 
 
 def _refuse_unknown(key: str, variants: Sequence[_Variant]) -> None:
@@ -130,26 +174,23 @@ def expand(
     """Every distinct point, and the swept keys.
 
     Each of `fixed` maps dotted keys to values, and "model", "data" and "solver" to classes.
-    Where there are several, a key applies to those that have it.
+    Where there are several, a key applies to those that have it. A value may be `Linked`.
     """
     for key, values in swept.items():
         require(len(values), f"The sweep over {key} is empty. A range stops before its end.")
-        require(
-            key not in ("out", "trials") and not key.startswith("plot."), f"{key} cannot be swept."
-        )
+        require(key.partition(".")[0] not in _ONE_FOR_THE_SWEEP, f"{key} cannot be swept.")
     several_models = len({each.get("model") for each in fixed}) > 1
-    if (ranks := launched_ranks()) > 1:
-        fixed = [{"solver.processes": ranks, **each} for each in fixed]
     variants = [_Variant(each, lenient=several_models) for each in fixed]
-    require(
-        ranks == 1 or all("solver.processes" in variant.types for variant in variants),
-        "Only solver=cocoa runs under torchrun.",
-    )
-    for key in {*swept, *(key for variant in variants for key in variant.fixed)}:
-        if not any(key in variant.types for variant in variants):
+    keys = dict.fromkeys([*swept, *(key for variant in variants for key in variant.fixed)])
+    for key in keys:
+        if not any(variant.field_of(key) for variant in variants):
             _refuse_unknown(key, variants)
     lacked_by_all = set.intersection(*(variant.lacks for variant in variants))
-    grids = [variant.axes(swept, variant.lacks - lacked_by_all) for variant in variants]
+    unused = {
+        variant: {key for key in keys if not variant.field_of(key)} | variant.lacks - lacked_by_all
+        for variant in variants
+    }
+    grids = [variant.axes(swept, unused[variant]) for variant in variants]
 
     count = sum(math.prod(map(len, axes.values())) for axes in grids)
     longest = max(
@@ -163,7 +204,7 @@ def expand(
     points: dict[str, Point] = {}
     for variant, axes in zip(variants, grids, strict=True):
         own = []
-        for point in variant.points(axes):
+        for point in variant.points(axes, unused[variant]):
             rows = count * point.trials
             require(
                 rows <= MAX_ROWS,
@@ -176,6 +217,11 @@ def expand(
         points |= {
             point.id: point for model, group in by_model.items() for point in model.link(group)
         }
+    for key in _ONE_FOR_THE_SWEEP:
+        require(
+            len({getattr(point, key) for point in points.values()}) == 1,
+            f"{key} follows a swept key, and a sweep has only one {key}.",
+        )
     return list(points.values()), [
         *dict.fromkeys(
             key for axes in grids for key, values in axes.items() if key in swept or len(values) > 1

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import os
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
@@ -12,12 +11,11 @@ from pathlib import Path
 from tqdm import tqdm
 
 from ddtorch.experiment import Point
-from ddtorch.lazy import pd
+from ddtorch.lazy import pd, torch
 from ddtorch.results.folder import check_folder
 from ddtorch.results.panels import check_plot
 from ddtorch.results.part import Part
 from ddtorch.results.store import Store
-from ddtorch.settings import require
 from ddtorch.sweeps import processes
 from ddtorch.sweeps.plan import Unit, plan
 from ddtorch.sweeps.publish import Publisher, done_rows
@@ -27,12 +25,27 @@ Executor = Callable[[Sequence[Unit], Worker], Iterator[Part]]
 
 
 def serial(units: Sequence[Unit], worker: Worker) -> Iterator[Part]:
+    """Run the jobs one after another, in this process."""
     for unit in units:
         yield from worker.parts(unit)
 
 
+def with_ranks(execute: Executor) -> Executor:
+    """`execute`, except that a job of several processes gets them started on this machine."""
+
+    def run(units: Sequence[Unit], worker: Worker) -> Iterator[Part]:
+        for size in sorted({unit.points[0].solver.ranks for unit in units}):
+            own = [unit for unit in units if unit.points[0].solver.ranks == size]
+            yield from execute(own, worker) if size == 1 else processes.spawned(own, worker, size)
+
+    return run
+
+
 class Sweep:
-    """Everything that can be refused is refused on construction, before any work or any file."""
+    """Checked points, planned into jobs. Whatever is refused is refused before any work or file.
+
+    `swept` are the keys that get a column of their own, and `say` is given the lines for the user.
+    """
 
     def __init__(
         self,
@@ -50,39 +63,31 @@ class Sweep:
         for data in {point.data: None for point in points}:
             data.prepare()
 
-    def run(self, execute: Executor = serial) -> pd.DataFrame:
-        """This sweep's rows. Under torchrun, the ranks after the first return none."""
+    def run(self, execute: Executor = serial, *, remote: bool = False) -> pd.DataFrame:
+        """Compute the rows that `out` lacks, and return all of this sweep's rows.
+
+        `remote` says that `execute` sends the jobs to other machines. If `solver.processes` is the
+        size of the torchrun job around this process, its ranks share the work, and those after the
+        first return no rows.
+        """
         worker = Worker(self.out, keeps_model=len(self.points) == 1 and self.out is not None)
-        if (size := processes.launched_ranks()) == 1:
+        size = processes.launched_ranks()
+        if size == 1 or any(point.solver.ranks != size for point in self.points):
             store = Store(self.out)
             todo = self._missing(done_rows(store, self.points, self.out))
-            return self._collect(store, todo, worker, self._with_ranks(execute))
-        require(
-            all(p.solver.ranks == size for p in self.points),
-            f"solver.processes must be torchrun's {size}. Remove it.",
-        )
-        with processes.process_group(self.points[0].device, int(os.environ.get("LOCAL_RANK", 0))):
-            store = Store(self.out if os.environ["RANK"] == "0" else None)
+            return self._collect(store, todo, worker, execute if remote else with_ranks(execute))
+        with processes.launched_group(self.points[0].device):
+            is_first = torch.distributed.get_rank() == 0
+            store = Store(self.out if is_first else None)
             done = processes.from_first_rank(lambda: done_rows(store, self.points, self.out))
             todo = self._missing(done)
-            if os.environ["RANK"] == "0":
+            if is_first:
                 return self._collect(store, todo, worker, serial)
             list(serial(todo, worker))
             return pd.DataFrame({"status": []})
 
     def _missing(self, finished: Mapping[str, set[int]]) -> list[Unit]:
         return [rest for unit in self.units for rest in unit.missing(finished)]
-
-    @staticmethod
-    def _with_ranks(execute: Executor) -> Executor:
-        def run(units: Sequence[Unit], worker: Worker) -> Iterator[Part]:
-            for size in sorted({unit.points[0].solver.ranks for unit in units}):
-                own = [unit for unit in units if unit.points[0].solver.ranks == size]
-                yield from (
-                    execute(own, worker) if size == 1 else processes.spawned(own, worker, size)
-                )
-
-        return run
 
     def _collect(
         self, store: Store, todo: list[Unit], worker: Worker, execute: Executor

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from bisect import bisect_left
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -42,6 +43,29 @@ def log_spaced(key: str, text: str, *, whole: bool) -> list[Any]:
 
 def is_log_sweep(value: Any) -> bool:
     return isinstance(value, str) and value.startswith("log:")
+
+
+def is_auto_width(value: Any) -> bool:
+    return isinstance(value, str) and value == "auto"
+
+
+def spelled_out(key: str, values: Sequence[Any], types: Sequence[Any] | None) -> Sequence[Any]:
+    """A key's values as a list, with each `log:…` replaced by its numbers.
+
+    `types` are those that the key takes. Another library's key, such as `trainer.max_epochs`, has
+    none, and gets whole numbers wherever they fall on one.
+    """
+    if isinstance(values, range):
+        return list(values) if len(values) <= MAX_POINTS else values  # too long: refused later
+    listed = []
+    for value in values:
+        if not is_log_sweep(value):
+            listed.append(value)
+        elif types:
+            listed += log_spaced(key, value, whole=float not in types)
+        else:
+            listed += [v if v % 1 else int(v) for v in log_spaced(key, value, whole=False)]
+    return listed
 
 
 def auto_widths(point: Point) -> list[int]:
