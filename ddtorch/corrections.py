@@ -25,7 +25,7 @@ class Correction:
 
     Without `is_wrong`, the fit itself changed. The point then gets a new id, so that its old
     checkpoints and models are not used either. With it, the id stays, and `is_wrong` says from the
-    point's settings and stored rows whether they have to be computed again.
+    point's settings, sizes and stored rows whether they have to be computed again.
     """
 
     name: str
@@ -58,6 +58,34 @@ def _cocoa_claimed_too_much(keys: Keys, rows: Rows) -> bool:
     return bool((~np.isnan(rows.get("theory_mse", blank)) & ~(distance <= 1e-3)).any())
 
 
+def _leave_one_out_lost_its_digits(keys: Keys, rows: Rows) -> bool:
+    """Under a penalty that is tiny beside the rows' squares, or with none and repeated rows."""
+    if "loo_mse" not in rows or "ridge_value" not in rows:
+        return False
+    error, ridge = rows["loo_mse"], rows["ridge_value"]
+    covariance = keys.get("data.covariance", "")
+    of_any_scale = isinstance(covariance, list) or "#" in covariance  # given, and not a family
+    tiny = (ridge > 0) & (of_any_scale | (ridge < 1e-8 * keys["params"]))
+    return bool((np.isfinite(error) & (tiny | ((ridge == 0) & (error > 1e15)))).any())
+
+
+def _has_theory(keys: Keys, rows: Rows) -> bool:
+    return "theory_mse" in rows and not np.isnan(rows["theory_mse"]).all()
+
+
+def _too_few_latents(keys: Keys, rows: Rows) -> bool:
+    return (
+        _has_theory(keys, rows) and min(keys["n"], keys["params"]) > keys["data.latent"] ** 3 / 25
+    )
+
+
+def _pool_with_a_kernel(keys: Keys) -> bool:
+    has_kernel = keys["model"] == "rff" or (
+        keys["model"] in ("relu", "frozen") and keys["model.activation"] in ("relu", "abs")
+    )
+    return bool(has_kernel and keys["pool"] and not keys["fake_features"])
+
+
 CORRECTIONS = (
     Correction("single steps with an intercept", _single_steps_with_an_intercept),
     Correction("output_scale with an adaptive optimiser", _output_scale_with_an_adaptive_optimizer),
@@ -66,6 +94,13 @@ CORRECTIONS = (
         lambda keys: keys["solver"] == "cocoa",
         _cocoa_claimed_too_much,
     ),
+    Correction("leave-one-out", lambda keys: keys["loo"], _leave_one_out_lost_its_digits),
+    Correction(
+        "theory of nonlinear inputs",
+        lambda keys: keys.get("data.covariance") == "nonlinear",
+        _too_few_latents,
+    ),
+    Correction("theory from a pool's kernel", _pool_with_a_kernel, _has_theory),
 )
 REVISION = len(CORRECTIONS)  # what a file written now has been corrected for
 

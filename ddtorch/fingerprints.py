@@ -49,9 +49,9 @@ def fingerprint(value: Any) -> str:
         return uuid.uuid4().hex[:16]
 
 
-def is_library(module: str | None) -> bool:
+def is_library(module: object) -> bool:
     """Whether a module is Python's, ddtorch's or that of a library which ddtorch is built on."""
-    return (module or "builtins").partition(".")[0] in _LIBRARIES
+    return not isinstance(module, str) or module.partition(".")[0] in _LIBRARIES  # some C types
 
 
 def is_library_name(value: Any) -> bool:
@@ -198,7 +198,8 @@ def _reduced(value: Any) -> Iterable[Any]:
     reduce = copyreg.dispatch_table.get(type(value))
     recipe = reduce(value) if reduce else value.__reduce_ex__(4)
     if isinstance(recipe, str):  # it goes by its name, as a built-in or a cached function does
-        return recipe, getattr(value, "__module__", None), getattr(value, "__wrapped__", None)
+        module = getattr(value, "__module__", None)
+        return recipe, module, _origin(module) or value.__wrapped__  # else it cannot be read
     return *recipe[:3], *(list(items or ()) for items in recipe[3:5])
 
 
@@ -213,6 +214,7 @@ _CONTENTS: dict[str, Callable[[Any], Iterable[Any]]] = {
     "builtins.classmethod": lambda method: (method.__func__,),
     "builtins.property": lambda member: (member.fget, member.fset),
     "builtins.member_descriptor": lambda slot: (slot.__name__,),
+    "builtins.getset_descriptor": lambda slot: (slot.__name__,),
     "builtins.mappingproxy": lambda mapping: mapping.items(),
     "functools.cached_property": lambda member: (member.func,),
     "ddtorch.lazy._Deferred": lambda deferred: (deferred._module,),

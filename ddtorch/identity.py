@@ -72,10 +72,6 @@ def point_id(settings: Mapping[str, Any], firsts: Mapping[str, Any]) -> str:
 
 
 def earlier_ids(settings: Mapping[str, Any], firsts: Mapping[str, Any]) -> list[str]:
-    """The ids that the same point had in earlier releases. Its rows replace theirs."""
+    """The ids that the same point had before each correction of its fit."""
     corrected = changed_fits(settings)
-    ids = [_hashed(settings, firsts, corrected[:count]) for count in range(len(corrected))]
-    by_name = {key: value for key, value in settings.items() if not key.endswith(".code")}
-    if len(by_name) < len(settings):  # format 1 knew the user's code by its name only
-        ids.append(_hashed(by_name, firsts, []))
-    return ids
+    return [_hashed(settings, firsts, corrected[:count]) for count in range(len(corrected))]

@@ -6,10 +6,16 @@ This is the only file that knows them. The files themselves are never rewritten,
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
+import numpy as np
+
 from ddtorch.identity import record
+
+# Marks a table that format 1 may have prepared otherwise: it kept copies of a row, and divided
+# every column by its standard deviation. Other tables keep their ids, and their stored rows.
+ADJUSTED = "data.adjusted"
 
 
 def settings(stored: Mapping[str, Any]) -> dict[str, Any]:
@@ -18,6 +24,35 @@ def settings(stored: Mapping[str, Any]) -> dict[str, Any]:
     later = record()["later"]
     added = {key: first for owner in owners for key, first in later.get(owner, {}).items()}
     return {**added, **stored}
+
+
+def format_1_settings(today: Mapping[str, Any]) -> dict[str, Any]:
+    """A point's keys without those that set it apart from its rows in format 1.
+
+    That format knew the user's code by its name only.
+    """
+    return {k: v for k, v in today.items() if k != ADJUSTED and not k.endswith(".code")}
+
+
+def may_be_scaled_otherwise(rows: np.ndarray, inputs: Sequence[Mapping[str, Any]], n: int) -> bool:
+    """Whether some `n` of a table's rows have an input that is constant, or rarely active.
+
+    That takes nine tenths of them to agree on its value, up to rounding.
+    """
+    for column, cells in zip(inputs, rows.T, strict=False):
+        values = np.sort(cells[~np.isnan(cells)])
+        needed = int(0.9 * (n - len(cells) + len(values)))
+        if not 0 < needed <= len(values):
+            return True
+        if "categories" in column:  # each is a column of its own, and zero in the other rows
+            counts = np.bincount(values.astype(int), minlength=len(column["categories"]))
+            if len(values) - counts.min() >= needed:
+                return True
+            continue
+        low, high = values[: len(values) - needed + 1], values[needed - 1 :]
+        if (high - low <= 1e-6 * np.maximum(abs(low), abs(high))).any():
+            return True
+    return False
 
 
 def part(header: dict[str, Any]) -> dict[str, Any]:

@@ -9,6 +9,7 @@ from typing import Any, ClassVar, Literal
 
 import numpy as np
 
+from ddtorch import migrations
 from ddtorch.data.base import Data, Problem
 from ddtorch.data.table_content import Content, Request, load
 from ddtorch.data.table_encoding import expanded
@@ -97,7 +98,13 @@ class Table(Data):
         return "\n".join(self.content.account)
 
     def own_identity(self) -> dict[str, Any]:
-        return {**super().own_identity(), "data.content": self.content.fingerprint}
+        content = self.content
+        identity = {**super().own_identity(), "data.content": content.fingerprint}
+        if content.copies_left_out or migrations.may_be_scaled_otherwise(
+            content.rows, content.inputs, self.samples()
+        ):
+            identity[migrations.ADJUSTED] = True
+        return identity
 
     @property
     def inputs(self) -> int:

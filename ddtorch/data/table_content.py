@@ -52,6 +52,7 @@ class Content:
     fingerprint: str
     account: list[str]  # what was read, in lines for the user
     rows_left_out: int
+    copies_left_out: int
 
 
 def _describe(
@@ -220,7 +221,9 @@ def load(request: Request, path: Path, test_path: Path | None) -> Content:
         test_rows, _, line = _kept(test_values, targets, request, test_path.name, is_test=True)
         fingerprint.update(np.ascontiguousarray(test_rows).data)
         seen = is_copy(np.vstack([rows, test_rows]))[len(rows) :] & ~is_copy(test_rows)
-        account.append(line + f"; also in the training file: {seen.sum():,}" * bool(seen.any()) + ".")
+        account.append(
+            line + f"; also in the training file: {seen.sum():,}" * bool(seen.any()) + "."
+        )
         left_out += len(test_values) - len(test_rows)
     encoding = {
         "columns": inputs,
@@ -242,4 +245,5 @@ def load(request: Request, path: Path, test_path: Path | None) -> Content:
         fingerprint.hexdigest()[:12],
         account,
         left_out,
+        int(copies.sum()),
     )

@@ -14,7 +14,7 @@ import numpy as np
 from ddtorch import corrections, migrations
 from ddtorch.experiment import Point
 from ddtorch.files import FORMAT_VERSION, atomic, check_version, checked_archive
-from ddtorch.identity import earlier_ids
+from ddtorch.identity import earlier_ids, point_id
 from ddtorch.job import Job, Table
 
 
@@ -46,6 +46,8 @@ def replaced_by(points: Iterable[Point]) -> frozenset[str]:
         owners = point, point.model, point.data, point.solver
         firsts = {key: first for each in owners for key, first in each.first_defaults().items()}
         ids += earlier_ids(point.identity, firsts)
+        if (first := migrations.format_1_settings(point.identity)) != point.identity:
+            ids += [*earlier_ids(first, firsts), point_id(first, firsts)]
     return frozenset(ids)
 
 

@@ -243,4 +243,4 @@ def load_results(out: str | os.PathLike[str]) -> pd.DataFrame:
     file = path / "results.csv" if path.is_dir() else path
     if not file.is_file():
         raise InputError(f"{path} holds no results.")
-    return pd.read_csv(file, dtype={"point": str}, float_precision="round_trip")
+    return pd.read_csv(file, dtype={"point": str})

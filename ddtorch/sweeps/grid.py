@@ -211,11 +211,11 @@ def expand(
                 f"This sweep has {rows:,} rows, and the limit is {MAX_ROWS:,}. Lower trials.",
             )
             own.append(point)
-        by_model: dict[Model, list[Point]] = {}
+        by_model: dict[int, list[Point]] = {}  # a model that holds an array has no hash
         for point in own:
-            by_model.setdefault(point.model, []).append(point)
+            by_model.setdefault(id(point.model), []).append(point)
         points |= {
-            point.id: point for model, group in by_model.items() for point in model.link(group)
+            point.id: point for group in by_model.values() for point in group[0].model.link(group)
         }
     for key in _ONE_FOR_THE_SWEEP:
         require(

@@ -148,7 +148,11 @@ class Publisher:
 
     def _keep_best(self, out: Path, summary: pd.DataFrame) -> pd.Series | None:
         """Save the model that leave-one-out prefers, if it can compare the points."""
-        same_data = len({(point.data, point.seed) for point in self.points}) == 1
+        lead = self.points[0]
+        same_data = all(
+            point.seed == lead.seed and point.data.identity == lead.data.identity
+            for point in self.points
+        )
         compared = any(p.loo for p in self.points) or all(p.ridge == "loo" for p in self.points)
         if not (same_data and compared and np.isfinite(summary.get("loo_mse_mean", np.nan)).any()):
             return None

@@ -60,7 +60,7 @@ class Sweep:
         if self.out:
             check_folder(self.out, pdf=points[0].plot.pdf)
         check_plot(points[0].plot, {key for point in points for key in point.identity})
-        for data in {point.data: None for point in points}:
+        for data in {id(point.data): point.data for point in points}.values():
             data.prepare()
 
     def run(self, execute: Executor = serial, *, remote: bool = False) -> pd.DataFrame:

@@ -1,0 +1,62 @@
+format_version: 1
+versions:
+  ddtorch: 0.1.0
+  python: 3.11.7
+  torch: 2.13.0+cpu
+  lightning: 2.6.6
+  numpy: 2.4.6
+  scikit-learn: 1.9.1
+settings:
+  model: linear
+  data: gaussian
+  data.n: 10
+  data.label_noise: 0.0
+  data.dim: 40
+  data.signal: 1.0
+  data.noise_var: 0.1
+  data.targets: 1
+  data.n_test: 2000
+  data.similarity: 1.0
+  data.decay: null
+  data.band: null
+  data.band_share: 0.9
+  data.coefficients: null
+  data.prior: null
+  data.entries: normal
+  data.covariance: identity
+  data.rho: 0.5
+  data.exponent: 1.0
+  data.latent: 100
+  data.activation: tanh
+  solver: cocoa
+  solver.rounds: 3
+  solver.tolerance: 1.0e-10
+  solver.aggregation: null
+  solver.sigma: null
+  solver.first_block: null
+  solver.max_block: null
+  solver.local: exact
+  solver.local_steps: 10
+  solver.dropout: 0.0
+  solver.message_noise: 0.0
+  solver.processes: 1
+  width: 40
+  fake_features: 0
+  ridge: 0.0
+  partitions: auto
+  tasks: 1
+  passes: 1
+  shuffle_tasks: false
+  intercept: false
+  seed: 0
+  loo: false
+  bias_variance: false
+  theory: true
+  confidence: 0.95
+  pool: null
+  trials: 1
+  device: auto
+swept:
+  solver.nodes:
+  - 3
+  - 4

@@ -1,0 +1,119 @@
+"""Folders that earlier releases wrote. Each NAME.txt lists the commands that made NAME/."""
+
+import json
+import shlex
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+from numpy.testing import assert_allclose
+
+import ddtorch
+from ddtorch import load_results
+from ddtorch.cli.main import run
+from ddtorch.results.store import Store
+from ddtorch.sweeps import views
+
+STORED = Path(__file__).parent / "stored"
+FIRST = STORED / "format_1_sweeps"
+SAMPLES = sorted(commands.with_suffix("") for commands in STORED.glob("*_sweeps/*.txt"))
+NUMBERS = ["train_mse", "test_mse", "test_error", "weight_norm", "loo_mse", "ridge_value"]
+
+
+def run_all(sample, out):
+    """Run a sample's commands, without the figures, which take most of the time."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.chdir(sample.parent)
+        patch.setattr(views, "write_views", lambda *arguments: None)
+        for line in sample.with_suffix(".txt").read_text().splitlines():
+            assert run([*shlex.split(line), f"out={out}"]) == 0, line
+    return load_results(out)
+
+
+def contents(folder):
+    return {path.name: (path.stat().st_mtime_ns, path.read_bytes()) for path in folder.iterdir()}
+
+
+@pytest.fixture(scope="module")
+def today(tmp_path_factory):
+    """What the commands give now."""
+    return {
+        name: run_all(FIRST / name, tmp_path_factory.mktemp(name))
+        for name in ("linear", "models", "corrected")
+    }
+
+
+@pytest.mark.parametrize("sample", SAMPLES, ids=lambda path: f"{path.parent.name}/{path.name}")
+def test_every_stored_row_and_curve_opens(sample):
+    store = Store(sample)
+    for name, table in (("results", store.results()), ("history", store.history())):
+        written = load_results(sample / f"{name}.csv")
+        keys = [key for key in ("point", "trial", "visit", "step") if key in table]
+        both = written.merge(table, on=keys, suffixes=("", " read"), validate="1:1")
+        assert len(both) == len(written) == len(table)
+        for column in written.select_dtypes(float).columns.intersection(table.columns):
+            assert_allclose(both[f"{column} read"].astype(float), both[column], rtol=0)
+
+
+def test_stored_models_predict_what_they_did():
+    expected = json.loads((FIRST / "predictions.json").read_text())
+    assert len(expected) == 10
+    for point, scores in expected.items():
+        model = ddtorch.load_model(FIRST / "models/models" / f"{point}.pt")
+        inputs = np.linspace(-0.9, 0.9, 3 * model.inputs).reshape(3, -1)
+        assert_allclose(model.scores(inputs), scores, rtol=1e-9, atol=1e-12)
+
+
+def test_the_same_id_means_the_same_numbers(today):
+    """This fails if a default behind `null`, or any arithmetic, changes a point's numbers.
+
+    If that is meant, add an entry to `ddtorch/corrections.py`, and a sample with the new numbers.
+    """
+    stored = pd.concat(
+        rows[~rows.point.isin(Store(sample).outdated())]
+        for sample in SAMPLES
+        for rows in [load_results(sample)]
+    )
+    fresh = pd.concat(today.values())
+    both = fresh.merge(stored, on=["point", "trial"], suffixes=("", " then"))
+    for name in NUMBERS:
+        assert_allclose(both[name], both[f"{name} then"], rtol=1e-6, atol=1e-9, err_msg=name)
+    assert len(both) > 50
+
+
+@pytest.mark.parametrize("name", ["linear", "models"])
+def test_correct_rows_count_as_done(name, today, tmp_path):
+    out = shutil.copytree(FIRST / name, tmp_path / name)
+    assert not Store(out).outdated()
+    before = contents(out / "parts")
+    assert set(run_all(FIRST / name, out).point) == set(today[name].point)
+    after = contents(out / "parts")
+    assert {name: after[name] for name in after if name.endswith(".npz")} == before
+
+
+def test_a_rerun_replaces_corrected_rows(today, tmp_path, cli):
+    cli.out = shutil.copytree(FIRST / "corrected", tmp_path / "corrected")
+    old, before = load_results(cli.out), contents(cli.out / "parts")
+    # Whether a table's rows were right shows only once the table is read.
+    assert len(old) == 14 and Store(cli.out).outdated() == set(old.point[old.data != "table"])
+    rows, fresh = run_all(FIRST / "corrected", cli.out), today["corrected"]
+    pd.testing.assert_frame_equal(rows, fresh)
+    assert len(rows) == len(pd.read_csv(cli.out / "results.csv")) == 14
+    assert set(Store(cli.out).history().point) <= set(fresh.point)
+    assert not Store(cli.out).outdated()
+    assert before.items() <= contents(cli.out / "parts").items()
+
+
+def test_the_report_counts_the_rows_that_await_a_rerun(cli, tmp_path):
+    cli.out = shutil.copytree(FIRST / "corrected", tmp_path / "corrected")
+    assert "12 other points" in cli("solver=exact width=3")
+
+
+@pytest.mark.parametrize("name", ["heatmap.png", "curve.pdf", "summary.csv", "model.pt"])
+def test_a_users_file_in_an_old_folder_is_not_taken_for_ours(cli, tmp_path, name):
+    cli.out = shutil.copytree(FIRST / "linear", tmp_path / "linear")
+    (cli.out / name).write_text("mine")
+    assert name in cli("solver=exact plot.pdf=true", status=2)
+    assert (cli.out / name).read_text() == "mine"
