@@ -7,6 +7,7 @@ This is the only file that knows them. The files themselves are never rewritten,
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -53,6 +54,27 @@ def may_be_scaled_otherwise(rows: np.ndarray, inputs: Sequence[Mapping[str, Any]
         if (high - low <= 1e-6 * np.maximum(abs(low), abs(high))).any():
             return True
     return False
+
+
+def misread_content(config: Path, today: Mapping[str, Any]) -> str | None:
+    """The `data.content` that format 1 took from a table which is now read otherwise.
+
+    `config` is a folder's config.yaml, and `today` has the settings that are about to replace it.
+    If both name the same files and keys, and no file has changed since, the content can differ only
+    because it was misread.
+    """
+    import yaml
+
+    if "data.content" not in today or not config.is_file():
+        return None
+    stored = yaml.safe_load(config.read_bytes())
+    then = {key: value for key, value in stored["settings"].items() if key.startswith("data.")}
+    content = then.pop("data.content", today["data.content"])
+    if stored["format_version"] > 1 or any(today.get(key) != then[key] for key in then):
+        return None
+    files = [Path(value).expanduser() for key, value in then.items() if key.endswith("path")]
+    unchanged = all(file.stat().st_mtime <= config.stat().st_mtime for file in files)
+    return content if unchanged and content != today["data.content"] else None
 
 
 def part(header: dict[str, Any]) -> dict[str, Any]:

@@ -1,6 +1,7 @@
 """Folders that earlier releases wrote. Each NAME.txt lists the commands that made NAME/."""
 
 import json
+import os
 import shlex
 import shutil
 from pathlib import Path
@@ -104,6 +105,15 @@ def test_a_rerun_replaces_corrected_rows(today, tmp_path, cli):
     assert set(Store(cli.out).history().point) <= set(fresh.point)
     assert not Store(cli.out).outdated()
     assert before.items() <= contents(cli.out / "parts").items()
+
+
+@pytest.mark.parametrize(("age", "rows"), [(-60, [15]), (60, [10, 15])])
+def test_a_misread_table_is_replaced_but_a_changed_one_is_not(tmp_path, age, rows):
+    """Format 1 took the sixth row of this file, which has no header, for the names."""
+    copy = shutil.copytree(STORED / "format_1_misread", tmp_path / "copy")
+    written = (copy / "run/config.yaml").stat().st_mtime
+    os.utime(copy / "bare.csv", (written + age, written + age))
+    assert sorted(run_all(copy / "run", copy / "run").n) == rows
 
 
 def test_the_report_counts_the_rows_that_await_a_rerun(cli, tmp_path):

@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 
 from ddtorch.errors import InputError
+from ddtorch.files import atomic
 from ddtorch.job import Table
 from ddtorch.lazy import pd
 from ddtorch.results.columns import ALWAYS, REQUIRED, SCORES, SIZES, TEXT, is_setting
@@ -113,6 +114,22 @@ class Store:
             part.save(self.folder)
         self.parts[part.file_name] = part
 
+    def note_misreading(self, wrong: str, right: str) -> None:
+        """Have the rows of one `data.content` replace those of another from the same file."""
+        assert self.folder
+        with atomic(self.folder / f"{wrong}-{right}.misread") as scratch:
+            scratch.touch()
+
+    def _misread(self) -> set[str]:
+        """The points on a misread table that has since been read rightly."""
+        notes = self.folder.glob("*-*.misread") if self.folder else ()
+        if not (pairs := [path.stem.split("-") for path in notes]):
+            return set()
+        points = (item for part in self.parts.values() for item in part.points.items())
+        contents = {point: keys.get("data.content") for point, keys in points}
+        wrong = {pair[0] for pair in pairs if pair[1] in contents.values()}
+        return {point for point, content in contents.items() if content in wrong}
+
     def finished(self) -> dict[str, set[int]]:
         """The trials that each point has. A failed or outdated row does not count."""
         trials = defaultdict(set)
@@ -129,7 +146,7 @@ class Store:
     def _shown(self) -> list[Part]:
         """The parts, less the points that were computed again after a correction."""
         parts = [part for _, part in sorted(self.parts.items())]
-        replaced = {point for part in parts for point in part.replaces}
+        replaced = {point for part in parts for point in part.replaces} | self._misread()
         if not replaced and not any(part.outdated for part in parts):
             return parts
         by_age = sorted(parts, key=lambda part: part.revision)

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from ddtorch import __version__
+from ddtorch import __version__, migrations
 from ddtorch.experiment import Point
 from ddtorch.files import FORMAT_VERSION
 from ddtorch.lazy import pd
@@ -69,10 +69,13 @@ class Publisher:
         libraries = {
             name: version(name) for name in ("torch", "lightning", "numpy", "scikit-learn")
         }
+        settings = {**fixed, **paths, "trials": lead.trials, "device": lead.device}
+        if misread := migrations.misread_content(self.out / "config.yaml", settings):
+            self.store.note_misreading(misread, settings["data.content"])
         content = {
             "format_version": FORMAT_VERSION,
             "versions": {"ddtorch": __version__, "python": platform.python_version(), **libraries},
-            "settings": {**fixed, **paths, "trials": lead.trials, "device": lead.device},
+            "settings": settings,
             "swept": {key: list(seen.values()) for key, seen in values.items() if len(seen) > 1},
         }
         with own_file(self.out / "config.yaml") as scratch:

@@ -1,0 +1,42 @@
+format_version: 1
+versions:
+  ddtorch: 0.1.0
+  python: 3.11.7
+  torch: 2.13.0+cpu
+  lightning: 2.6.6
+  numpy: 2.4.6
+  scikit-learn: 1.9.1
+settings:
+  model: linear
+  data: table
+  data.n: null
+  data.label_noise: 0.0
+  data.target: '2'
+  data.task: auto
+  data.drop: null
+  data.categories: null
+  data.missing: refuse
+  data.test_share: 0.2
+  data.decimal: auto
+  data.sheet: null
+  data.encoding: null
+  data.content: fbb07a7d7ee4
+  solver: exact
+  width: 2
+  fake_features: 0
+  ridge: 0.0
+  partitions: 1
+  tasks: 1
+  passes: 1
+  shuffle_tasks: false
+  intercept: true
+  seed: 0
+  loo: true
+  bias_variance: false
+  theory: true
+  confidence: 0.95
+  pool: null
+  data.path: bare.csv
+  trials: 1
+  device: auto
+swept: {}
