@@ -1,5 +1,6 @@
 """CoCoA on real ranks, and sweeps on real launchers. Everything stays on loopback."""
 
+import os
 import socket
 
 import psutil
@@ -29,9 +30,20 @@ def assert_same_model(first, second):
     [(2, "tasks=2"), (3, "ridge=0.1 intercept=true solver.dropout=0.2 solver.message_noise=0.001")],
 )
 def test_ranks_give_the_single_process_weights(cli, tmp_path, processes, extra):
-    process = start(f"{COCOA} {extra} solver.processes={processes}", tmp_path / "ranks")
+    (scratch := tmp_path / "données tmp").mkdir()  # where the ranks meet
+    line = f"{COCOA} {extra} solver.processes={processes}"
+    process = start(line, tmp_path / "ranks", {"TMPDIR": str(scratch)})
     cli(f"{COCOA} {extra}")
     finish(process)
+    assert_same_model(tmp_path / "ranks", cli.out)
+
+
+@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
+def test_more_ranks_than_gpus_give_the_single_process_weights(cli, tmp_path):
+    first = os.environ.get("CUDA_VISIBLE_DEVICES", "0").split(",")[0]
+    line = f"{COCOA} device=cuda solver.processes=2"
+    finish(start(line, tmp_path / "ranks", {"CUDA_VISIBLE_DEVICES": first}))
+    cli(f"{COCOA} device=cpu")
     assert_same_model(tmp_path / "ranks", cli.out)
 
 
