@@ -75,8 +75,9 @@ def _telling_apart(summary: pd.DataFrame, along: str, varying: Sequence[str]) ->
         columns = [*keys, *more]
         return len(summary[columns].drop_duplicates()) if columns else 1
 
-    def precedence(key: str) -> tuple[bool, bool, bool, int]:
-        return key == RUN, key not in _CLASSES, key.endswith(_DERIVED), summary[key].nunique()
+    def precedence(key: str) -> tuple[bool, int, bool, int]:
+        group = _CLASSES.index(key) if key in _CLASSES else len(_CLASSES)
+        return key == RUN, group, key.endswith(_DERIVED), summary[key].nunique()
 
     for key in sorted((key for key in varying if key not in (along, NAME)), key=precedence):
         curves, places = count(key), count(along)
@@ -132,10 +133,13 @@ class Curves:
         """Whether both `x` and the swept key are numbers."""
         return all(self.summary[key].dtype.kind in "iuf" for key in (self.x, self.along))
 
-    @property
+    @cached_property
     def can_fold(self) -> bool:
-        """Whether `x` is a measurement, which may rise and fall again along a curve."""
-        return self.x in SCORES
+        """Whether `x` may rise and fall again along a curve, as a measurement does."""
+        if self.x == self.along or not self.is_numeric:
+            return self.x in SCORES
+        steps = (rows[self.x].diff() for _, rows in self)
+        return self.x in SCORES or any(step.min() < 0 < step.max() for step in steps)
 
     @cached_property
     def _split(self) -> list[tuple[Label, pd.DataFrame]]:

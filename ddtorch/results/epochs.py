@@ -70,14 +70,15 @@ def surfaces(curves: Curves, history: pd.DataFrame, plot: Plot) -> list[Surface]
         if len(found) == MOST_PANELS or own[score].isna().all():
             continue
         # A score that is logged but missing has diverged, and must not keep its earlier value.
-        runs = own.fillna({score: np.inf}).groupby(["time", size, "trial"])[score].first()
+        own[score] = own[score].where(own[score] < scales.LARGEST_DRAWN, np.inf)
+        runs = own.groupby(["time", size, "trial"])[score].first()
         runs = runs.unstack([size, "trial"]).sort_index()
         times = runs.index
         if len(times) > _MOST_TIMES:
             wanted = np.geomspace(max(times[0], 1), times[-1], _MOST_TIMES)
             times = times[np.unique(times.searchsorted(wanted).clip(max=len(times) - 1))]
         grid = runs.ffill().loc[times[times > 0]].T.groupby(size).median().T
-        if min(grid.shape) > 2:
+        if min(grid.shape) > 2 and np.isfinite(grid.iloc[-1]).any():
             best, place = runs.min().groupby(size).median(), threshold(curves, rows)
             found.append(Surface(score, size, time_name(rows), label, grid, best, place))
     return found
@@ -95,8 +96,9 @@ def _scale_score(axes: Axes, surface: Surface) -> None:
     values = np.concatenate([line.get_ydata() for line in axes.lines])
     positive = values[np.isfinite(values) & (values > 0)]
     if panel_for(surface.score).log and len(positive) and not (values < 0).any():
-        high = min(positive.max(), 1e12 * np.median(positive))
-        scales.set_log_y(axes, max(positive.min(), 1e-12 * high) / 1.1, 1.2 * high)
+        middle = np.median(positive)
+        low, high = np.clip([positive.min(), positive.max()], middle / 1e12, middle * 1e12)
+        scales.set_log_y(axes, low / 1.1, high * 1.2)
     style.write(axes.yaxis.label, Label(axis_name(surface.score)))
 
 
@@ -112,7 +114,11 @@ def draw_heat_map(axes: Axes, surface: Surface) -> None:
     scales.plain_log_ticks(axes.yaxis, grid.index[0], grid.index[-1])
     x_edges = _edges(grid.columns, axes.xaxis.get_transform())
     y_edges = _edges(grid.index, axes.yaxis.get_transform())
-    paint_cells(axes, x_edges, y_edges, grid.to_numpy(float), surface.score)
+    # Untrained models score far worse than any other, and would hide the peak in one colour.
+    cells = grid.to_numpy(float)
+    later = cells[grid.index >= np.sqrt(grid.index[-1])]
+    top = later[np.isfinite(later)].max(initial=-np.inf)
+    paint_cells(axes, (x_edges, y_edges), cells, surface.score, top)
     if surface.threshold:
         outline = [withStroke(linewidth=2.4, foreground="black")]
         look: dict[str, Any] = {"color": "white", "linestyle": "--", "path_effects": outline}

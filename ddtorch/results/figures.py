@@ -7,6 +7,7 @@ import textwrap
 from collections.abc import Sequence
 
 import matplotlib as mpl
+import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.cm import ScalarMappable
@@ -93,24 +94,24 @@ def _legend_outside(figure: Figure, painters: Sequence[Painter]) -> None:
     """A family leaves no room inside its panels. The legend goes beside them, or, where the
     figure is narrow for its font, underneath."""
     entries = _family_legend(painters)
-    characters = figure.get_figwidth() * 150 / mpl.rcParams["font.size"]
-    longest = _longest(entries)
+    characters = figure.get_figwidth() * 175 / mpl.rcParams["font.size"]
     if not entries:
         return
     if _is_graded(painters[0].curves):
         add_legend(painters[0].axes, entries)
-    elif characters > longest + 50 * len(painters):
+    elif characters > _legend_width([*entries]) + 58 * len(painters):
         columns = math.ceil(len(entries) / (_LEGEND_ROWS + 6))
         place = {"loc": "upper left", "bbox_to_anchor": (1.02, 1), "ncols": columns}
         add_legend(painters[-1].axes, entries, **place)
     else:
-        columns = max(1, int(characters // longest))
-        add_legend(figure, entries, loc="outside lower center", ncols=columns)
+        fitting = (n for n in range(4, 1, -1) if _legend_width([*entries], n) <= characters)
+        add_legend(figure, entries, loc="outside lower center", ncols=next(fitting, 1))
 
 
-def _longest(labels: Entries | Sequence[Label]) -> int:
+def _legend_width(labels: Sequence[Label], columns: int = 1) -> int:
     """The width of a legend in characters, with its samples."""
-    return 8 + min(max([0, *(len(str(label)) for label in labels)]), _LEGEND_CHARACTERS)
+    lengths = [min(len(str(label)), _LEGEND_CHARACTERS) for label in labels]
+    return sum(8 + int(column.max(initial=0)) for column in np.array_split(lengths, columns))
 
 
 def _paint(row: Sequence[Axes], curves: Curves, theory: pd.DataFrame, plot: Plot) -> list[Painter]:
@@ -144,7 +145,7 @@ def _blank(curves: Curves, panels: int, plot: Plot) -> tuple[Figure, list[Axes]]
     beside = 0
     if curves.keys or len(curves) > 1:
         columns = math.ceil(min(len(curves), _MOST_NAMES) / _LEGEND_ROWS)
-        named = max(_longest([label for label, _ in curves]) * columns, 40)
+        named = max(_legend_width([label for label, _ in curves], columns), 40)
         beside = 14 if _is_graded(curves) else named
     figure = style.blank_figure(plot, panels, beside=beside)
     return figure, [*figure.subplots(1, panels, squeeze=False)[0]]

@@ -83,11 +83,11 @@ class Painter:
         values = curves.summary[curves.x]
         self._categories = None if values.dtype.kind in "iuf" else pd.Index(values.unique())
         self._ink = style.ink()
+        self._depth = 1e3 if curves.along in CLOCKS else 4
 
     def draw(self, panel: Panel) -> None:
         summary = self.curves.summary
-        columns = [column for column in panel.columns if is_drawn(summary, column)]
-        columns = columns[:1] if self.is_family else columns
+        columns = self._columns(panel)
         earlier_range = self.axes.get_ylim() if self._earlier else None
         self._scale_x()
         has_theory = any(self._is_predicted(summary, column) for column in columns)
@@ -105,11 +105,25 @@ class Painter:
         self._scale_y(panel, columns, earlier_range)
         style.write(self.axes.yaxis.label, Label(panel.label_of(columns)))
 
+    def _columns(self, panel: Panel) -> list[str]:
+        """The scores that will show. A training loss that is zero throughout would not."""
+        summary = self.curves.summary
+        columns = [column for column in panel.columns if is_drawn(summary, column)]
+        limits = scales.log_range(summary, columns, self._depth) if panel.log else None
+        others = [
+            column
+            for column in columns[1:]
+            if not (limits and has(summary, column))
+            or (finite(summary, f"{column}_median") > limits[0]).any()
+        ]
+        return columns[:1] if self.is_family else [*columns[:1], *others]
+
     def _look(self, index: int, has_theory: bool) -> dict[str, Any]:
         """Where a panel has theory, solid lines are kept for it."""
         colours, count = style.colours(), len(self.curves)
         if count > len(style.COLOURS):
-            return {"color": shade(index, count), "marker": "o", "linestyle": "-"}
+            marker = style.MARKERS[index % len(style.MARKERS)]
+            return {"color": shade(index, count), "marker": marker, "linestyle": "-"}
         index += self._earlier
         dashes = style.DASHES[has_theory:]
         return {
@@ -126,7 +140,8 @@ class Painter:
     def _scale_x(self) -> None:
         x, summary = self.curves.x, self.curves.summary
         if self._categories is not None:
-            self.axes.set_xticks(range(len(self._categories)))
+            count = len(self._categories)
+            self.axes.set(xticks=range(count), xlim=(-0.5, count - 0.5))
             names = [shown(value) for value in self._categories]
             self.axes.set_xticklabels(
                 names, rotation=30, ha="right", parse_math=False, usetex=False
@@ -140,8 +155,7 @@ class Painter:
     def _scale_y(
         self, panel: Panel, columns: list[str], earlier: tuple[float, float] | None
     ) -> None:
-        depth = 1e3 if self.curves.along in CLOCKS else 4
-        limits = scales.log_range(self.curves.summary, columns, depth) if panel.log else None
+        limits = scales.log_range(self.curves.summary, columns, self._depth) if panel.log else None
         if limits is None:
             return
         low, high = limits

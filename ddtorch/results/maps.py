@@ -20,18 +20,23 @@ MOST_PANELS = 4
 
 
 def paint_cells(
-    axes: Axes, x_edges: np.ndarray, y_edges: np.ndarray, cells: np.ndarray, score: str
+    axes: Axes,
+    edges: tuple[np.ndarray, np.ndarray],
+    cells: np.ndarray,
+    score: str,
+    top: float = np.inf,
 ) -> None:
-    """Colour a grid of (rows, columns) values of a score, with a colour bar. Infinite values
-    are left blank."""
+    """Colour a grid of (rows, columns) values of a score, between the x and y `edges`, and add a
+    colour bar that ends at `top` or lower. Infinite values are left blank."""
     values = np.ma.masked_invalid(cells)
-    norm, known = Normalize(), values.compressed()
-    positive = known[known > 0]
-    if panel_for(score).log and len(positive) and positive.max() > 10 * positive.min():
+    known = values.compressed()
+    positive, top = known[known > 0], min(top, known.max(initial=-np.inf))
+    norm = Normalize(vmax=top if top > known.min(initial=np.inf) else None)
+    if panel_for(score).log and len(positive) and top > 10 * positive.min() and known.min() >= 0:
         # The very top of the peak would take up the whole colour range.
-        top = max(np.quantile(positive, 0.98), 10 * positive.min())
-        norm = LogNorm(positive.min(), top, clip=True) if known.min() >= 0 else norm
-    mesh = axes.pcolormesh(x_edges, y_edges, values, norm=norm, rasterized=True)
+        top = np.clip(np.quantile(positive, 0.98), 10 * positive.min(), top)
+        norm = LogNorm(positive.min(), top, clip=True)
+    mesh = axes.pcolormesh(*edges, values, norm=norm, rasterized=True)
     axes.grid(False)
     cut = len(known) and norm.vmax is not None and known.max() > norm.vmax
     bar = axes.figure.colorbar(mesh, ax=axes, extend="max" if cut else "neither")
@@ -43,7 +48,7 @@ def paint_cells(
 def _equal_cells(axes: Axes, grid: pd.DataFrame, score: str) -> None:
     """One square for each value, with the index up the side."""
     y_edges, x_edges = (np.arange(count + 1) - 0.5 for count in grid.shape)
-    paint_cells(axes, x_edges, y_edges, grid.to_numpy(float), score)
+    paint_cells(axes, (x_edges, y_edges), grid.to_numpy(float), score)
     for axis, ticks, most in ((axes.xaxis, grid.columns, 5), (axes.yaxis, grid.index, 7)):
         at = spread(len(ticks), most)
         rounded = [float(f"{t:.3g}") if t % 1 or t >= 1e6 else t for t in ticks[at]]

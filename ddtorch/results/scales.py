@@ -14,7 +14,7 @@ from matplotlib.axis import Axis, XAxis
 from ddtorch.results.panels import PREDICTED, REFERENCES
 from ddtorch.results.summary import finite, has
 
-_LARGEST_DRAWN = 1e100  # a diverging loss would overflow the axis
+LARGEST_DRAWN = 1e100  # a diverging loss would overflow the axis
 
 
 def number(value: float, _: Any = None) -> str:
@@ -86,7 +86,7 @@ def log_range(
         medians = finite(summary, f"{column}_median")
         low = max(low / depth, np.nanmin(medians, initial=low))
         high = np.nanmax(medians, initial=high)
-    high = min(high, _LARGEST_DRAWN)
+    high = min(high, LARGEST_DRAWN)
     margin = np.clip((high / low) ** 0.06, 1.03, 2)
     return min(low, high) / margin, high * margin
 

@@ -38,6 +38,7 @@ _DEFAULTS: dict[Any, Any] = {
     "axes.spines.top": False,
     "axes.spines.right": False,
     "axes.titlesize": "medium",
+    "figure.constrained_layout.wspace": 0.04,
     "figure.titlesize": "medium",
     "image.cmap": "magma",
     "legend.frameon": False,
@@ -110,12 +111,10 @@ def markup(label: Label) -> str:
 def write(text: Text, label: Label) -> None:
     """Put a label into a title, an axis label or a legend entry."""
     label = _settled(label)
-    if label.own:
-        text.set_text(markup(label))
-    else:
-        text.set(text=label.plain, parse_math=False)
-    if re.search(r"[^-A-Za-z0-9 ,.:;=()\n]", label.plain):  # LaTeX would run or refuse these
-        text.set_usetex(False)
+    text.set_text(markup(label) if label.own else label.plain)
+    text.set_parse_math(bool(label.own) and mpl.rcParams["text.parse_math"])
+    suits_latex = not re.search(r"[^-A-Za-z0-9 ,.:;=()\n]", label.plain)  # it would run the rest
+    text.set_usetex(suits_latex and mpl.rcParams["text.usetex"])
 
 
 def save(
