@@ -314,3 +314,8 @@ def test_copies_are_told_from_rows_that_repeat_by_chance():
     measured = RNG.standard_normal((40, 3))
     assert is_copy(np.tile(measured, (3, 1))).tolist() == [False] * 40 + [True] * 80
     assert not is_copy(RNG.integers(0, 3, (500, 3)).astype(float)).any()
+
+
+def test_a_row_of_units_is_to_be_deleted_and_not_filled(file):
+    with pytest.raises(InputError, match=r"Row 2 has no numbers.*Delete it\.$"):
+        read(file(PLANTS.to_csv(index=False).replace("\n", "\ncm,kg,-\n", 1)), "weight")

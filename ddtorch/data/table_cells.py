@@ -14,7 +14,7 @@ from ddtorch.lazy import pd
 
 # These stand for a gap among numbers and in a target. Among an input's categories they are
 # categories too: NA may be North America.
-GAP_MARKS = ("na", "n/a", "nan", "null", "#n/a", "<na>", "?")
+GAP_MARKS = ("na", "n/a", "nan", "null", "<na>", "?", "#n/a", "#div/0!", "#value!", "#num!")
 _NUMBER = re.compile(r"[-+−]?(\d[\d.,'’ ]*|[.,]\d+)(e[-+]?\d+)?")
 _WHOLE_WITH_POINT = re.compile(r"([-+]?\d+)\.0+")
 

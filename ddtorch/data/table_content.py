@@ -20,6 +20,7 @@ from ddtorch.data.table_scaling import is_copy
 from ddtorch.lazy import pd
 from ddtorch.settings import require
 
+_MOST_NOTES = 3  # rows of text among the numbers; more are taken for data
 _MOST_NAMES = 12  # of one kind, in the account
 
 
@@ -116,6 +117,13 @@ def _values(
     """One file's `typed` values. Whatever stands in their way is added to `questions`."""
     values, wrong = typed(frame, inputs + targets, decimal, [*map(folded, request.gap_marks)])
     names = [column["name"] for column in targets]
+    numbers = [column["name"] for column in inputs + targets if "categories" not in column]
+    if wrong and len(numbers) > 1:
+        notes = values[numbers].isna().all(axis=1) & pd.DataFrame(wrong).any(axis=1)
+        if 0 < notes.sum() <= _MOST_NOTES:
+            rows = ", ".join(map(str, values.index[notes]))
+            questions.ask(f"Row {rows} has no numbers, like a row of units or a note. Delete it.")
+            return _values(frame[~notes], decimal, inputs, targets, request, questions)
     for name, cells in wrong.items():
         kinds.ask_about_words(frame[name], cells, decimal, questions, is_target=name in names)
     for name in (column["name"] for column in targets if "categories" in column):

@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from ddtorch.data.table_cells import GAP_MARKS, as_name, as_numbers, as_text
+from ddtorch.data.table_cells import as_name, as_numbers, as_text
 from ddtorch.data.table_columns import Column, find_columns
 from ddtorch.data.table_files import read_table, with_index_as_columns
 from ddtorch.data.table_layout import Hints, Sheet
@@ -20,7 +20,7 @@ from ddtorch.lazy import pd
 from ddtorch.settings import require
 
 UNSEEN = -1  # the code of a category that the training file does not have
-_LOST_BY_PANDAS = {*GAP_MARKS, "none"} - {"?"}  # what `read_csv` turns into NaN
+_LOST_BY_PANDAS = {"na", "n/a", "nan", "null", "<na>", "#n/a", "none"}  # `read_csv` gives NaN
 
 
 def _codes(text: pd.Series, categories: Sequence[str], decimal: str) -> pd.Series:
