@@ -60,7 +60,8 @@ def surfaces(curves: Curves, history: pd.DataFrame, plot: Plot) -> list[Surface]
     if score is None or history["visit"].any() or curves.along not in _SIZES:
         return []
     size = curves.along if curves.can_fold or not curves.is_numeric else curves.x
-    curves, found = Curves(curves.summary, size, curves.along, curves.keys), []
+    curves = Curves(curves.summary, size, curves.along, curves.keys)
+    found: list[Surface] = []
     keys = [key for key in ("point", NAME, RUN) if key in history]
     family = list(curves)
     if curves.keys == ("solver.epochs",):  # the longest run passes through all the others
@@ -140,7 +141,10 @@ def draw_model_wise(axes: Axes, surface: Surface) -> None:
         "stopped at its best": surface.best,
     }
     for index, (words, values) in enumerate(cuts.items()):
-        marks = {"marker": style.MARKERS[index], "markerfacecolor": axes.get_facecolor()}
+        marks: dict[str, Any] = {
+            "marker": style.MARKERS[index],
+            "markerfacecolor": axes.get_facecolor(),
+        }
         marked = spread(len(values), 30).tolist()
         axes.plot(values, **_look(index), **marks, markevery=marked, label=words)
     _scale_score(axes, surface)

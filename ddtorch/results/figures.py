@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 import textwrap
 from collections.abc import Sequence
+from typing import Any
 
 import matplotlib as mpl
 import numpy as np
@@ -28,7 +29,7 @@ _MOST_NAMES = 3 * _LEGEND_ROWS
 _EFFECTIVE = ("effective_params", "effective_params_test")
 
 
-def add_legend(owner: Axes | Figure, entries: Entries, **placement: object) -> Legend:
+def add_legend(owner: Axes | Figure, entries: Entries, **placement: Any) -> Legend:
     legend = owner.legend([*entries.values()], ["entry"] * len(entries), **placement)
     for text, label in zip(legend.get_texts(), entries, strict=True):
         wrapped = textwrap.fill(label.plain, _LEGEND_CHARACTERS, max_lines=4)

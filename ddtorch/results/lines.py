@@ -24,6 +24,7 @@ from ddtorch.results.panels import (
     name_of,
 )
 from ddtorch.results.summary import finite, has, shown
+from ddtorch.results.theory_line import broken_at_poles, is_predicted, theory_line
 
 Entries = dict[Label, Artist]  # a legend: each label with the sample that is drawn beside it
 
@@ -90,7 +91,7 @@ class Painter:
         columns = self._columns(panel)
         earlier_range = self.axes.get_ylim() if self._earlier else None
         self._scale_x()
-        has_theory = any(self._is_predicted(summary, column) for column in columns)
+        has_theory = any(is_predicted(summary, column) for column in columns)
         colours = []
         for index, (label, rows) in enumerate(self.curves):
             for position, column in enumerate(columns):
@@ -160,7 +161,7 @@ class Painter:
             return
         low, high = limits
         if any(
-            self._is_predicted(rows, columns[0]) and thresholds.poles(self.curves, rows)
+            is_predicted(rows, columns[0]) and thresholds.poles(self.curves, rows)
             for _, rows in self.curves
         ):
             high *= 2  # room to see the theory climb towards its pole
@@ -179,7 +180,8 @@ class Painter:
         """A point with no place on the horizontal axis is a level right across the panel."""
         if np.isnan(x).all():
             dashes = "--" if look.get("linestyle") == "none" else look.get("linestyle", "-")
-            return self.axes.axhline(y[0], **look | {"marker": "", "linestyle": dashes})
+            look.update(marker="", linestyle=dashes)
+            return self.axes.axhline(y[0], **look)
         if "marker" not in look and (alone := _isolated(y)):
             look |= {"marker": "_", "markersize": 12, "markevery": alone}
         return self.axes.plot(x, y, **look)[0]
@@ -190,36 +192,6 @@ class Painter:
             return None
         sample = Line2D([], [], **look | ({"color": self._ink} if self.is_family else {}))
         return self._line(x, y, **look, label=self._kind(words, sample))
-
-    def _is_predicted(self, rows: pd.DataFrame, column: str) -> bool:
-        """A bound is no prediction of the mean: it is drawn as a reference."""
-        is_bound = column == "test_mse" and "bound" in set(rows.get("theory_kind", ()))
-        predicted = PREDICTED.get(column)
-        is_known = has(rows, predicted) and np.isfinite(rows[f"{predicted}_mean"]).any()
-        return bool(is_known and not is_bound)
-
-    def _broken_at_poles(
-        self, rows: pd.DataFrame, along: pd.Series, *values: np.ndarray
-    ) -> list[np.ndarray]:
-        """The values in the order of `along`, with a gap at each pole that falls between them."""
-        if not self.curves.is_numeric:
-            return list(values)
-        places = along.to_numpy(float)
-        gaps = [pole for pole in thresholds.poles(self.curves, rows) if pole not in places]
-        order = np.argsort([*places, *gaps], kind="stable")
-        return [np.append(each, [np.nan] * len(gaps))[order] for each in values]
-
-    def _predictions(self, rows: pd.DataFrame, predicted: str) -> list[np.ndarray]:
-        """The theory's x and y, at the measured points and on its own grid between them."""
-        curves, theory = self.curves, self.theory
-        along, x, y = rows[curves.along], self._x(rows), finite(rows, f"{predicted}_mean")
-        place = "value" if curves.x == curves.along else curves.x
-        if {predicted, place} <= set(theory) and "point" in rows and not curves.can_fold:
-            inside = theory["after"].isin(rows["point"]) & theory["before"].isin(rows["point"])
-            between = theory[inside & (theory["along"] == curves.along)]
-            along = pd.concat([along, between["value"]]) if len(between) else along
-            x, y = np.append(x, finite(between, place)), np.append(y, finite(between, predicted))
-        return self._broken_at_poles(rows, along, x, y)
 
     def _marked(self, x: np.ndarray, values: np.ndarray) -> list[int]:
         """Evenly spread points of a dense curve, and its peak."""
@@ -235,13 +207,13 @@ class Painter:
     ) -> None:
         """The median with its quartiles. Theory predicts the mean, so on it the marks are means."""
         colour, line = look["color"], None
-        if is_predicted := self._is_predicted(rows, column):
+        if on_theory := is_predicted(rows, column):
             kinds = set(self.curves.summary.get("theory_kind", ())) & {"exact", "asymptotic"}
             words = f"theory ({', '.join(sorted(kinds))})" if kinds else "theory"
-            x, y = self._predictions(rows, PREDICTED[column])
+            x, y = theory_line(self.curves, rows, self._x(rows), PREDICTED[column], self.theory)
             line = self._draw_kind(x, y, words, color=colour, linestyle="-")
         if has(rows, column):
-            line = self._draw_measured(rows, column, look, on_theory=is_predicted) or line
+            line = self._draw_measured(rows, column, look, on_theory=on_theory) or line
         elif not self.is_family:
             return
         if line is not None:
@@ -258,12 +230,16 @@ class Painter:
         if trials > 1 and not self.curves.can_fold and np.isfinite(x).sum() > 1:
             self._draw_quartiles(rows, column, colour, on_theory=on_theory)
         marked = self._marked(x, medians)
-        marks = look | {"markevery": marked, "markerfacecolor": self.axes.get_facecolor()}
+        marks: dict[str, Any] = look | {
+            "markevery": marked,
+            "markerfacecolor": self.axes.get_facecolor(),
+        }
         values = medians
         if on_theory:
             values, marks = finite(rows, f"{column}_mean"), marks | {"linestyle": "none"}
             if trials > 1:
-                sample = Line2D([], [], **marks | {"color": self._ink, "markevery": None})
+                sample = Line2D([], [], **marks)
+                sample.set(color=self._ink, markevery=None)
                 self._kind(f"means of {trials} trials", sample)
             unexplained = np.isnan(finite(rows, f"{PREDICTED[column]}_mean")).any()
             if len(x) > 1 and (unexplained or len(marked) < len(x)):
@@ -282,20 +258,23 @@ class Painter:
     ) -> None:
         band = [self._x(rows), finite(rows, f"{column}_q25"), finite(rows, f"{column}_q75")]
         if on_theory:
-            band = self._broken_at_poles(rows, rows[self.curves.along], *band)
+            band = broken_at_poles(self.curves, rows, rows[self.curves.along], *band)
         words = "quartiles"
-        if not any(self._is_predicted(self.curves.summary, score) for score in PREDICTED):
+        if not any(is_predicted(self.curves.summary, score) for score in PREDICTED):
             words = f"median and quartiles of {self.curves.summary['trials'].max()} trials"
         look: dict[str, Any] = {"alpha": 0.15, "linewidth": 0}
         sample = Patch(color=self._ink if self.is_family else colour, **look)
-        self.axes.fill_between(*band, color=colour, **look, label=self._kind(words, sample))
+        x, lower, upper = band
+        self.axes.fill_between(
+            x, lower, upper, color=colour, **look, label=self._kind(words, sample)
+        )
 
     def _draw_references(self, rows: pd.DataFrame, column: str, colour: Any) -> None:
         for reference in REFERENCES.get(column, ()):
             if has(rows, reference):
                 x, y = self._x(rows), finite(rows, f"{reference}_median")
                 if reference == "bound_mse":
-                    x, y = self._predictions(rows, reference)
+                    x, y = theory_line(self.curves, rows, x, reference, self.theory)
                 dashes = style.DASHES[_REFERENCE_DASHES.get(reference, _DOTTED)]
                 self._draw_kind(x, y, name_of(reference), color=colour, linestyle=dashes)
 

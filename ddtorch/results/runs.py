@@ -7,6 +7,7 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, fields
 from pathlib import Path
+from typing import TypeAlias
 
 import pandas as pd
 
@@ -19,7 +20,7 @@ from ddtorch.results.store import Store, load_results
 from ddtorch.results.summary import across_visits, summarise
 from ddtorch.settings import require
 
-Source = pd.DataFrame | str | os.PathLike[str]
+Source: TypeAlias = pd.DataFrame | str | os.PathLike[str]
 THEORY_FILE = "theory.csv"
 _BOOKKEEPING = ("point", "trial", "visit", "step", "engine", *TEXT, *SIZES)
 

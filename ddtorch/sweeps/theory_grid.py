@@ -62,7 +62,7 @@ def places_between(
     pieces = np.maximum(np.sqrt(stray / _TOLERANCE), _FEWEST_PIECES * np.diff(across))
     pieces = np.ceil(pieces).clip(1, _MOST_PIECES).astype(int)
     steps = zip(stretched[:-1], stretched[1:], pieces, strict=True)
-    even = unit * np.sinh(np.concatenate([np.linspace(*ends, n + 1)[1:-1] for *ends, n in steps]))
+    even = unit * np.sinh(np.concatenate([np.linspace(a, b, n + 1)[1:-1] for a, b, n in steps]))
     places = [even[spread(len(even), _MOST_POINTS)], np.array(crossings)]
     for crossing in crossings:
         near = crossing * (1 + np.r_[-_TOWARDS_POLE, _TOWARDS_POLE])
