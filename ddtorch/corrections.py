@@ -86,6 +86,10 @@ def _pool_with_a_kernel(keys: Keys) -> bool:
     return bool(has_kernel and keys["pool"] and not keys["fake_features"])
 
 
+def _relu_needs_a_bias(keys: Keys) -> bool:
+    return keys.get("model") == "relu" and keys["data"] in ("table", "wave")
+
+
 CORRECTIONS = (
     Correction("single steps with an intercept", _single_steps_with_an_intercept),
     Correction("output_scale with an adaptive optimiser", _output_scale_with_an_adaptive_optimizer),
@@ -101,6 +105,7 @@ CORRECTIONS = (
         _too_few_latents,
     ),
     Correction("theory from a pool's kernel", _pool_with_a_kernel, _has_theory),
+    Correction("a bias for ReLU features", _relu_needs_a_bias),
 )
 REVISION = len(CORRECTIONS)  # what a file written now has been corrected for
 
