@@ -24,6 +24,8 @@ class Plot(Settings):
     title: str | None = setting(None, "above the figure")
     xlabel: str | None = setting(None, "under the horizontal axis")
     ylabel: str | tuple[str, ...] | None = setting(None, "beside each panel, in order")
+    ylim: tuple[float, ...] | None = setting(None, "[bottom, top] of the first panel")
+    chosen: str | None = setting(None, "id of a point to star; null: what leave-one-out chose")
     labels: tuple[str, ...] = setting((), "for `ddtorch plot`: each run's name in the legend")
     style: str | None = setting(None, "a Matplotlib style: its name or file")
     size: tuple[float, ...] | None = setting(None, "[width, height] in inches", least=1, most=100)
@@ -37,6 +39,10 @@ class Plot(Settings):
 
     def validate(self) -> None:
         require(self.size is None or len(self.size) == 2, "plot.size must be [width, height].")
+        require(
+            self.ylim is None or (len(self.ylim) == 2 and self.ylim[0] < self.ylim[1]),
+            "plot.ylim must be [bottom, top].",
+        )
         if self.style is not None:
             import matplotlib.style
 

@@ -17,7 +17,7 @@ from matplotlib.figure import Figure
 from matplotlib.legend import Legend
 
 from ddtorch.plot_settings import Plot
-from ddtorch.results import style
+from ddtorch.results import scales, style
 from ddtorch.results.curves import NAME, RUN, Curves, Label
 from ddtorch.results.lines import Entries, Painter, shade
 from ddtorch.results.panels import default_scores, panel_for
@@ -118,9 +118,11 @@ def _legend_width(labels: Sequence[Label], columns: int = 1) -> int:
 def _paint(row: Sequence[Axes], curves: Curves, theory: pd.DataFrame, plot: Plot) -> list[Painter]:
     painters = [Painter(axes, curves, theory) for axes in row]
     for painter, score in zip(painters, plot.scores or default_scores(curves), strict=False):
-        painter.draw(panel_for(score))
+        painter.draw(panel_for(score), plot.chosen)
         if plot.xlabel is not None:
             style.write(painter.axes.xaxis.label, Label(own=plot.xlabel))
+    if plot.ylim:
+        scales.set_y_range(row[0], *plot.ylim)
     for axes, words in zip(row, plot.ylabels, strict=False):
         style.write(axes.yaxis.label, Label(own=words))
     return painters

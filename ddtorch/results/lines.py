@@ -37,6 +37,7 @@ _REFERENCE_DASHES = {
 _DOTTED = 3
 _MOST_MARKS = 40
 _MOST_THRESHOLDS = 4
+_RANGE_ABOVE_CHOSEN = 1000
 _CURVE = "ddtorch curve"  # marks our lines, so that a later call on the same axes can count them
 _UNITS = {"gd": "steps", "sgd": "epochs", "cocoa": "rounds"}
 
@@ -86,7 +87,8 @@ class Painter:
         self._ink = style.ink()
         self._depth = 1e3 if curves.along in CLOCKS else 4
 
-    def draw(self, panel: Panel) -> None:
+    def draw(self, panel: Panel, chosen: str | None = None) -> None:
+        """`chosen` is the id of a point to mark with a star."""
         summary = self.curves.summary
         columns = self._columns(panel)
         earlier_range = self.axes.get_ylim() if self._earlier else None
@@ -104,6 +106,8 @@ class Painter:
                 self._draw_references(rows, column, colours[-1])
         self._draw_thresholds(colours)
         self._scale_y(panel, columns, earlier_range)
+        if chosen and columns and "point" in summary and has(summary, columns[0]):
+            self._draw_chosen(summary[summary["point"] == chosen], columns[0])
         style.write(self.axes.yaxis.label, Label(panel.label_of(columns)))
 
     def _columns(self, panel: Panel) -> list[str]:
@@ -277,6 +281,16 @@ class Painter:
                     x, y = theory_line(self.curves, rows, x, reference, self.theory)
                 dashes = style.DASHES[_REFERENCE_DASHES.get(reference, _DOTTED)]
                 self._draw_kind(x, y, name_of(reference), color=colour, linestyle=dashes)
+
+    def _draw_chosen(self, row: pd.DataFrame, column: str) -> None:
+        """A choice is made among the low values, so a huge peak may leave at the top."""
+        x, y = self._x(row), finite(row, f"{column}_median")
+        if np.isfinite(x + y).any():
+            star = {"marker": "*", "markersize": 13, "markerfacecolor": "none", "linestyle": "none"}
+            self._draw_kind(x, y, "chosen", color=self._ink, zorder=3, **star)
+            if self.axes.get_yscale() == "log" and y[0] > 0:
+                top = min(self.axes.get_ylim()[1], _RANGE_ABOVE_CHOSEN * y[0])
+                scales.set_log_y(self.axes, self.axes.get_ylim()[0], top)
 
     def _draw_thresholds(self, colours: list[Any]) -> None:
         """A threshold that belongs to one curve of several takes its colour."""

@@ -29,7 +29,9 @@ def main_figure(run: Run, curves: Curves, plot: Plot) -> Figure:
     logged = tuple(name for name in plot.scores if name in run.history)
     is_alone = len(curves.summary) == 1 and (logged or not plot.scores)
     if len(run.history) and (is_alone or plot.x in CLOCKS):
-        plot = replace(plot, x=plot.x if plot.x in CLOCKS else "time", y=logged or None)
+        plot = replace(
+            plot, x=plot.x if plot.x in CLOCKS else "time", y=logged or None, chosen=None
+        )
         curves = run.curves(plot)
     return figures.curve_figure(curves, run.theory, plot)
 
@@ -90,8 +92,8 @@ def _settings(paths: Sequence[Path], changes: Mapping[str, Any]) -> Plot:
         raise InputError(f"There is no key plot.{key}. {hint}")
     require(not changes.get("fits"), "plot.fits has to fit models. Give it to the sweep itself.")
     stored = _stored_settings(paths[0]) if len(paths) == 1 else {}
-    # A stored label describes the column that it was written for.
-    outdated = {f"{axis}label" for axis in "xy" if axis in changes}
+    # A stored label or range belongs to the column that it was written for.
+    outdated = {axis + key for axis in "xy" for key in ("label", "lim") if axis in changes}
     plot = Plot(**{key: stored[key] for key in stored.keys() - outdated} | dict(changes))
     require(
         not plot.labels or len(set(plot.labels)) == len(plot.labels) == len(paths),

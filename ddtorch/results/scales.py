@@ -95,3 +95,11 @@ def set_log_y(axes: Axes, low: float, high: float) -> None:
     axes.set_ylim(low, high)
     axes.set_yscale("log")
     plain_log_ticks(axes.yaxis, low, high)
+
+
+def set_y_range(axes: Axes, low: float, high: float) -> None:
+    """Show the range that the user asks for. One that reaches zero cannot be logarithmic."""
+    if axes.get_yscale() == "log" and low > 0:
+        set_log_y(axes, low, high)
+    else:
+        axes.set(yscale="linear", ylim=(low, high))

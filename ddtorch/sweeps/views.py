@@ -45,9 +45,12 @@ def write_views(
     summary: pd.DataFrame,
     store: Store,
     swept: Sequence[str],
+    chosen: str | None = None,
 ) -> None:
-    """Write all that shows the folder's `results`. `points` are those of the sweep that ends."""
-    plot, curves = points[0].plot, Curves.of(summary, points[0].plot.x)
+    """Write all that shows the folder's `results`. `points` are those of the sweep that ends, and
+    `chosen` is the id of the one that leave-one-out prefers."""
+    plot = replace(points[0].plot, chosen=points[0].plot.chosen or chosen)
+    curves = Curves.of(summary, plot.x)
     by_id = {point.id: point for point in points}
     theory = theory_between(curves, results, by_id, read_theory(out))
     run = Run(results, store.history(), store.tasks(), theory)
