@@ -5,12 +5,18 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from ddtorch.lazy import torch
-from ddtorch.linalg.columns import outer, prefixes
+from ddtorch.linalg.columns import PIECE_LIMIT, outer, prefixes
 from ddtorch.linalg.system import apply, leading, solve_triangular, squared_lengths
 
 # A column with bᵀG⁻¹b = c shrinks the inverse c times, by subtraction, and that can lose c² · eps.
 _LARGEST_UPDATE = 1e4
 _LARGEST_GROWTH = 10  # of G's trace, after which its condition number must be checked again
+
+
+def longest_block(trials: int, order: int, share: int = 2) -> int:
+    """The most columns in one update of a factor of this `order`: 1/`share` of it for speed, but
+    a sixth where memory matters, as the block is held twice beside the factor and its matrix."""
+    return max(64, order // 6, min(order // share, 2 * PIECE_LIMIT // (trials * order)))
 
 
 def block_end(sizes: Sequence[int], first: int, anchor: int, order: int, longest: int) -> int:

@@ -9,6 +9,7 @@ from ddtorch.lazy import torch
 
 HOLD_LIMIT = 2**26  # entries (512 MB); a larger matrix is regenerated on each pass
 WORK_LIMIT = 2**24  # entries in one intermediate result
+PIECE_LIMIT = 2**21  # entries in one piece of a square matrix that is worked through in pieces
 _SPAN = 512
 _PANEL = 48  # rows; a multiple of the tile sizes of matrix-product kernels
 
@@ -48,6 +49,18 @@ def outer(block: torch.Tensor) -> torch.Tensor:
     return add_outer(block.new_zeros(trials, size, size), block)
 
 
+def pieces(count: int, entries_each: int) -> Iterator[slice]:
+    """Split `count` vectors into ranges that are small to hold, yet make efficient products."""
+    step = max(_SPAN // 2, PIECE_LIMIT // max(entries_each, 1))
+    return (slice(low, min(low + step, count)) for low in range(0, count, step))
+
+
+def column_entries(trials: int, rows: int, count: int) -> int:
+    """The entries that a matrix takes after `Columns.hold`: all, or two spans at a time."""
+    whole = trials * rows * count
+    return whole if whole <= HOLD_LIMIT else trials * rows * min(count, 4 * _SPAN)
+
+
 class Columns:
     """A (T, rows, count) matrix; `make(start, stop)` returns a range of its columns."""
 
@@ -75,6 +88,25 @@ class Columns:
 
     def block(self, start: int, stop: int) -> torch.Tensor:
         return self.make(start, stop) if self.held is None else self.held[..., start:stop]
+
+    def first(self, count: int) -> Columns:
+        """The first `count` columns: a view of these if they are held, else made on demand."""
+        if self.held is not None:
+            return Columns.of(self.held[..., :count])
+        return Columns(self.make, (self.trials, self.rows, count))
+
+    def gather(self, start: int, stop: int) -> torch.Tensor:
+        """Like `block`, but made a span at a time, so that no temporary is of the full size."""
+        if self.held is not None or stop - start <= 2 * _SPAN:
+            return self.block(start, stop)
+        matrix = None
+        for low, high in self.spans(start, stop):
+            part = self.make(low, high)
+            if matrix is None:
+                matrix = part.new_empty(*part.shape[:2], stop - start)
+            matrix[..., low - start : high - start] = part
+        assert matrix is not None
+        return matrix
 
     def spans(self, start: int, stop: int, *, stairs: bool = False) -> Iterator[tuple[int, int]]:
         """Ranges to work in. With `stairs`, short ones let narrow fits skip the later columns."""

@@ -6,19 +6,18 @@ from bisect import bisect_right
 from collections.abc import Iterator, Sequence
 
 from ddtorch.lazy import torch
-from ddtorch.linalg.anchor import Update, block_end
-from ddtorch.linalg.columns import Columns, add_product, identity
-from ddtorch.linalg.loo import loo_sse, slack_outside
+from ddtorch.linalg.anchor import Update, block_end, longest_block
+from ddtorch.linalg.columns import Columns, add_product, pieces
+from ddtorch.linalg.loo import inverse_forms, loo_sse, slack_outside
 from ddtorch.linalg.spectrum import Spectrum
 from ddtorch.linalg.system import (
-    EPS,
     QR_LIMIT,
     Fits,
     System,
     apply,
     known_rank,
     leading,
-    solve_triangular,
+    squared_lengths,
     squares,
     trusted_cholesky,
 )
@@ -31,7 +30,7 @@ class _Whitening:
     wider matrices while they stay in the same range and under the same rank cut-off.
     """
 
-    def __init__(self, system: System, spectrum: Spectrum, ridge: float, width: int) -> None:
+    def __init__(self, system: System, spectrum: Spectrum, ridge: float) -> None:
         self.dropped, self.rank = spectrum.values == 0, spectrum.rank[:, None]
         variances = torch.where(self.dropped, torch.inf, spectrum.values.square() + ridge)
         self.penalty = ridge / variances
@@ -39,15 +38,32 @@ class _Whitening:
         self.outside = system.y - spectrum.left @ (spectrum.left.mT @ system.y)
         self.slack = slack_outside(system, spectrum.left) if system.loo else None
         self.cutoff = spectrum.cutoff
-        whole = system.columns.whole()
-        energy = whole.square().sum(1).cumsum(1)[:, width - 1 :]
-        valid = energy < QR_LIMIT * variances.amin(1, keepdim=True)
-        if not spectrum.values.all():
-            later = whole[..., width - 1 :]
-            leak = (later - spectrum.left @ (spectrum.left.mT @ later)).square().sum(1).cumsum(1)
-            counts = torch.arange(width, whole.shape[2] + 1, dtype=whole.dtype, device=whole.device)
-            valid &= leak <= (spectrum.cutoff * counts.clamp(min=system.rows) / width).square()
-        self.reach = width - 1 + leading(valid.all(0))
+
+
+def _reach(columns: Columns, spectrum: Spectrum, ridge: float, width: int, widest: int) -> int:
+    """The last width, up to `widest`, for which the whitening of this `width` holds."""
+    kept, left = spectrum.values > 0, spectrum.left
+    smallest = torch.where(kept, spectrum.values.square() + ridge, torch.inf).amin(1, keepdim=True)
+    energy = spectrum.values.square().sum(1, keepdim=True)
+    leak = torch.zeros_like(energy)
+    for piece in pieces(widest - width, columns.trials * columns.rows):
+        low, high = width + piece.start, width + piece.stop
+        block = columns.block(low, high)
+        energy = energy[:, -1:] + squared_lengths(block.mT).cumsum(1)
+        valid = energy < QR_LIMIT * smallest
+        if not kept.all():
+            leak = leak[:, -1:] + squared_lengths((block - left @ (left.mT @ block)).mT).cumsum(1)
+            counts = torch.arange(low + 1, high + 1, dtype=block.dtype, device=block.device)
+            valid &= leak <= (spectrum.cutoff * counts / width).square()
+        if not valid.all():
+            return low + leading(valid.all(0))
+    return widest
+
+
+def kernel_pays(rows: int, test_rows: int, widths: Sequence[int], outputs: int) -> bool:
+    """Whether predicting through A_test Aᵀ takes fewer operations than through weights."""
+    by_weights = (rows + test_rows) * sum(widths) * outputs
+    return test_rows * rows * (widths[-1] + 1.25 * len(widths) * outputs) < by_weights
 
 
 class _Path:
@@ -61,7 +77,9 @@ class _Path:
         shift = whitening.penalty + whitening.dropped if whitening else ridge
         self.gram.diagonal(dim1=1, dim2=2).add_(shift)
         if whitening:
-            self.columns = Columns.of(whitening.matrix @ system.columns.whole())
+            raw, mix = system.columns, whitening.matrix
+            shape = raw.trials, raw.rows, raw.count
+            self.columns = Columns(lambda low, high: mix @ raw.block(low, high), shape).hold()
             self.y = whitening.matrix @ system.y
         self.kernel: torch.Tensor | None = None
         self.waiting: list[tuple[int, torch.Tensor, torch.Tensor, torch.Tensor | None]] = []
@@ -104,10 +122,9 @@ class _Path:
 
     def _diagonals(self, update: Update) -> torch.Tensor:
         """(T, samples, b + 1): the diagonal of G⁻¹ after 0, 1, … b columns of the block."""
-        units = identity(self.system.rows, self.y)[None]
-        inverse = solve_triangular(update.lower, units, upper=False).mT
-        start = self._to_samples(inverse).square().sum(2, keepdim=True)
-        return torch.cat([start, -self._to_samples(update.downdates()).square()], 2).cumsum(2)
+        start = inverse_forms(update.lower, self._to_samples)[..., None]
+        lost = self._to_samples(update.downdates()).square_().neg_()
+        return torch.cat([start, lost], 2).cumsum_(2)
 
     def _flush(self, widths: Sequence[int]) -> Iterator[Fits]:
         """Turn the waiting duals into weights, in one pass over the columns."""
@@ -122,20 +139,12 @@ class _Path:
             errors = torch.cat(train, 1)
             yield Fits(index, served, errors, weights, left_out, rank=self._rank(errors))
 
-    def _kernel_pays(self, widths: Sequence[int]) -> bool:
-        """Whether predicting through A_test Aᵀ takes fewer operations than through weights."""
-        test, (_, rows, outputs) = self.system.test, self.y.shape
-        if test is None:
-            return False
-        by_weights = (rows + test.rows) * sum(widths) * outputs
-        return test.rows * rows * (widths[-1] + 1.25 * len(widths) * outputs) < by_weights
-
     def run(self, widths: Sequence[int], first: int, stop: int) -> Iterator[Fits]:
         """Fit `widths[first:stop]` in order, ending early where the Gram matrix is untrusted."""
         system, rows, widths = self.system, self.system.rows, widths[:stop]
-        if system.test and not self.filled and self._kernel_pays(widths[first:]):
+        if system.test and kernel_pays(rows, system.test.rows, widths[first:], self.y.shape[2]):
             self.kernel = self.y.new_zeros(len(self.y), system.test.rows, rows)
-        longest = max(64, rows // (2 if self.kernel is None else 3))
+        longest = longest_block(len(self.y), rows, 2 if self.kernel is None else 3)
         capacity = next(system.chunks(stop, widths[-1])).stop
         while first < stop:
             self._fill(widths[first])
@@ -143,7 +152,7 @@ class _Path:
             if lower is None:
                 break
             last = block_end(widths, first + 1, self.filled, rows, longest)
-            update = Update(lower, self.columns.block(self.filled, widths[last - 1]))
+            update = Update(lower, self.columns.gather(self.filled, widths[last - 1]))
             last = bisect_right(widths, self.filled + update.length, first, last)
             diagonals = self._diagonals(update) if system.loo else None
             for low in range(first, last, capacity):
@@ -168,38 +177,30 @@ class _Path:
                     yield from self._flush(widths)
                 self.waiting.append((low, duals, train, loo))
             first = last
+            del lower, update, diagonals  # or two factors would be held while the next is made
         yield from self._flush(widths)
 
 
 def dual_path(system: System, widths: Sequence[int], ridge: float) -> Iterator[Fits]:
     """Fit all the ascending `widths`; those that the Gram matrix cannot serve take an SVD."""
-    done = 0
-    path, stop = _Path(system, ridge), len(widths)
+    done, stop, whitening = 0, len(widths), None
     while done < len(widths):
+        spectrum = None
         if done < stop and widths[done] >= system.rows:
+            path = _Path(system, ridge, whitening)
             for fits in path.run(widths, done, stop):
                 done += len(fits.index)
                 yield fits
-            if done == len(widths):
-                return
-        width = widths[done]
-        matrix, spectrum = system.columns.block(0, width), None
-        # Whitening and leave-one-out need the range as accurately as only the SVD gives it.
-        alone = done + 1 == len(widths) and not system.loo
-        if alone and path.filled == width and not path.whitening and not ridge:
-            spectrum = Spectrum.by_gram(Columns.of(matrix), path.gram)
-        spectrum = spectrum or Spectrum.by_svd(matrix)
+            # Whitening and leave-one-out need the range as accurately as only the SVD gives it.
+            if done + 1 == len(widths) and not (system.loo or whitening or ridge):
+                spectrum = Spectrum.by_gram(system.columns.first(widths[done]), path.gram)
+            del path
+        if done == len(widths):
+            return
+        width, whitening = widths[done], None
+        spectrum = spectrum or Spectrum.by_svd(system.columns.gather(0, width))
         yield spectrum.fit(system, system.y.new_full((len(system.y), 1), ridge)).at([done])
         done += 1
-        smallest = torch.where(spectrum.values > 0, spectrum.values, torch.inf).amin(1)
-        clear = (
-            (smallest**2 + ridge) * QR_LIMIT > (spectrum.cutoff[:, 0] / EPS / width) ** 2
-        ).all()
-        if width < system.rows:
-            continue
-        stop = done
-        if clear and done < len(widths):
-            whitening = _Whitening(system, spectrum, ridge, width)
-            stop = max(done, sum(later <= whitening.reach for later in widths))
-            if stop > done:
-                path = _Path(system, ridge, whitening)
+        if width >= system.rows:
+            stop = bisect_right(widths, _reach(system.columns, spectrum, ridge, width, widths[-1]))
+            whitening = _Whitening(system, spectrum, ridge) if stop > done else None

@@ -2,8 +2,11 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
+
 from ddtorch.lazy import torch
-from ddtorch.linalg.system import System, drop_mean, squared_lengths, squares
+from ddtorch.linalg.columns import pieces
+from ddtorch.linalg.system import System, drop_mean, solve_triangular, squared_lengths, squares
 
 SMALL_SLACK = 1e-6
 _ROUNDING = 30
@@ -17,16 +20,35 @@ def slack_outside(system: System, basis: torch.Tensor) -> torch.Tensor:
     """
     by_sample = system.to_samples(basis[:, : system.rows])
     samples = by_sample.shape[1]
-    if basis.shape[1] == basis.shape[2] and basis.any(1).all():
+    if basis.shape[1] == basis.shape[2] and squared_lengths(basis.mT).all():
         return basis.new_zeros(len(basis), samples)
     slack = system.rows / samples - squared_lengths(by_sample)
-    small = (slack < SMALL_SLACK).any(0).nonzero()[:, 0]
-    if len(small):
+    doubtful = (slack < SMALL_SLACK).any(0).nonzero()[:, 0]
+    for piece in pieces(len(doubtful), len(basis) * basis.shape[1]):
+        small = doubtful[piece]
         units = (torch.arange(samples, device=basis.device)[:, None] == small).to(basis)[None]
         distance = basis @ by_sample[:, small].mT
         distance[:, : system.rows] -= drop_mean(units) if system.centred else units
-        slack[:, small] = distance.square().sum(1)
+        slack[:, small] = squared_lengths(distance.mT)
     return slack
+
+
+def inverse_forms(
+    lower: torch.Tensor, by_sample: Callable[[torch.Tensor], torch.Tensor]
+) -> torch.Tensor:
+    """The (trials, samples) diagonal of P (L Lᵀ)⁻¹ Pᵀ, where `by_sample(M)` is P M.
+
+    It is the squared length of each row of P L⁻ᵀ, which is made a few columns at a time.
+    """
+    trials, order, _ = lower.shape
+    total = lower.new_zeros(())
+    for piece in pieces(order, trials * order):
+        top, inverse = piece.stop, lower.new_zeros(trials, order, piece.stop - piece.start)
+        inverse[:, piece].diagonal(dim1=1, dim2=2).fill_(1)
+        # L⁻ᵀ is upper triangular, so these columns are zero from the row `top` on.
+        inverse[:, :top] = solve_triangular(lower[:, :top, :top].mT, inverse[:, :top], upper=True)
+        total = total + squared_lengths(by_sample(inverse))
+    return total
 
 
 def loo_sse(

@@ -2,12 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from bisect import bisect_left
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
+from functools import cached_property
+from itertools import pairwise
 from typing import NamedTuple
 
 from ddtorch.lazy import torch
-from ddtorch.linalg.columns import identity, outer
+from ddtorch.linalg.columns import Columns, outer
+from ddtorch.linalg.loo import inverse_forms
+from ddtorch.linalg.primal import gram_may_do
 from ddtorch.linalg.spectrum import Spectrum
 from ddtorch.linalg.system import (
     GRAM_LIMIT,
@@ -22,110 +27,108 @@ from ddtorch.linalg.system import (
 )
 
 EIGH_COST = 10  # in Cholesky factorisations
+CANDIDATES = 55  # penalties that `tuned_path` tries at each width
 _LEAST_SLACK = 1e-5
 _MOST_GROWTH = 10 * GRAM_LIMIT  # of rounding errors
 _STEADY_MODES = 30
 
 
 class _Solved(NamedTuple):
-    solution: torch.Tensor  # (trials, order, fits, outputs)
-    diagonal: torch.Tensor | None  # (trials, samples, fits): that of P (G + λI)⁻¹ Pᵀ
-    smallest: torch.Tensor  # (trials, fits): about the least eigenvalue of G + λI, or under it
+    """What one Gram matrix G gives at several penalties."""
+
+    solution: torch.Tensor  # (trials, order, fits, outputs): (G + λI)⁻¹ times the right side
+    forms: torch.Tensor | None  # (trials, samples, fits): the diagonal of P (G + λI)⁻¹ Pᵀ
+    smallest: torch.Tensor  # (trials, fits): about the least eigenvalue of G + λI
     largest: torch.Tensor  # (trials, fits): about the greatest
 
 
-class _Shifted:
-    """(G + λI)⁻¹ for several λ: one eigendecomposition, or a Cholesky factor each for a few.
+class _Width:
+    """The fits of some columns, through their Gram matrix G where that is accurate, else an SVD.
 
-    `probe(M)` is P M, for the matrix P whose quadratic forms leave-one-out needs.
+    G is AᵀA if A is tall, and A Aᵀ otherwise. Leave-one-out needs a quadratic form of
+    (G + λI)⁻¹ for each sample, in the rows of P: P is A if it is tall, else the identity.
     """
 
-    def __init__(
-        self, gram: torch.Tensor, many: bool, probe: Callable[[torch.Tensor], torch.Tensor] | None
-    ) -> None:
-        self.gram, self.probe = gram, None
-        self.eigen = torch.linalg.eigh(gram) if many else None
-        if probe:
-            units = identity(gram.shape[1], gram)[None]
-            self.probe = probe(self.eigen[1]).square() if self.eigen else probe(units)
-
-    def solve(self, right: torch.Tensor, ridges: torch.Tensor) -> _Solved | None:
-        """(G + λI)⁻¹ right for the (trials, fits) penalties, unless rounding would spoil it."""
-        if self.eigen:
-            values, vectors = self.eigen
-            shifted = values[..., None] + ridges[:, None]
-            if not (shifted[:, 0] * _MOST_GROWTH > shifted[:, -1]).all():
-                return None
-            solved = apply(vectors, (vectors.mT @ right)[:, :, None] / shifted[..., None])
-            diagonal = None if self.probe is None else self.probe @ shifted.reciprocal()
-            return _Solved(solved, diagonal, shifted[:, 0], shifted[:, -1])
-        solutions, diagonals, traces = [], [], []
-        for ridge in ridges.T:
-            shifted = self.gram.clone()
-            shifted.diagonal(dim1=1, dim2=2).add_(ridge[:, None])
-            lower = trusted_cholesky(shifted)
-            if lower is None:
-                return None
-            half = solve_triangular(lower, right, upper=False)
-            solutions.append(solve_triangular(lower.mT, half, upper=True))
-            if self.probe is not None:
-                traces.append(inverse_traces(lower)[:, -1])
-                diagonals.append(
-                    solve_triangular(lower, self.probe.mT, upper=False).square().sum(1)
-                )
-        largest = self.gram.diagonal(dim1=1, dim2=2).amax(1, keepdim=True) + ridges
-        solved = _Solved(torch.stack(solutions, 2), None, ridges, largest)
-        if not diagonals:
-            return solved
-        smallest = 1 / torch.stack(traces, 1)
-        return solved._replace(diagonal=torch.stack(diagonals, 2), smallest=smallest)
-
-
-class _Width:
-    """The fits at one width, through its Gram matrix where that is accurate, else its SVD."""
-
-    def __init__(self, system: System, width: int, gram: torch.Tensor, penalties: int) -> None:
-        self.system, self.width, self.tall = system, width, width < system.rows
+    def __init__(self, system: System, gram: torch.Tensor, penalties: int) -> None:
+        self.system, self.gram, self.width = system, gram, system.columns.count
+        self.tall = self.width < system.rows
         self.spectrum: Spectrum | None = None
+        self.eigen = torch.linalg.eigh(gram) if many_penalties(penalties, system.loo) else None
+        self.right = system.y
         if self.tall:
-            self.matrix = system.columns.block(0, width)
-        many = penalties * (3 if system.loo else 1) > EIGH_COST
-        self.shifted = _Shifted(gram, many, self._by_sample if system.loo else None)
+            self.right = system.columns.transposed_times(system.y[:, :, None], [self.width])[
+                :, :, 0
+            ]
 
     def _by_sample(self, vectors: torch.Tensor) -> torch.Tensor:
-        return self.system.to_samples(self.matrix @ vectors if self.tall else vectors)
+        """P times (trials, order, ·) vectors."""
+        return self.system.to_samples(
+            self.system.columns.whole() @ vectors if self.tall else vectors
+        )
+
+    @cached_property
+    def _shares(self) -> torch.Tensor:
+        """(trials, samples, order): each sample's squared part along each eigenvector."""
+        assert self.eigen
+        return self._by_sample(self.eigen[1]).square()
+
+    def _by_eigenvectors(self, ridges: torch.Tensor) -> _Solved | None:
+        assert self.eigen
+        values, vectors = self.eigen
+        shifted = values[..., None] + ridges[:, None]
+        if not (shifted[:, 0] * _MOST_GROWTH > shifted[:, -1]).all():
+            return None
+        solution = apply(vectors, (vectors.mT @ self.right)[:, :, None] / shifted[..., None])
+        forms = self._shares @ shifted.reciprocal() if self.system.loo else None
+        return _Solved(solution, forms, shifted[:, 0], shifted[:, -1])
+
+    def _by_cholesky(self, ridges: torch.Tensor) -> _Solved | None:
+        solutions, forms, traces = [], [], []
+        shifted = self.gram.new_empty(self.gram.shape)
+        for ridge in ridges.T:
+            shifted.copy_(self.gram).diagonal(dim1=1, dim2=2).add_(ridge[:, None])
+            lower = trusted_cholesky(shifted, overwrite=True)
+            if lower is None:
+                return None
+            half = solve_triangular(lower, self.right, upper=False)
+            solutions.append(solve_triangular(lower.mT, half, upper=True))
+            if self.system.loo:
+                forms.append(inverse_forms(lower, self._by_sample))
+                traces.append(inverse_traces(lower)[:, -1])
+        solution = torch.stack(solutions, 2)
+        largest = self.gram.diagonal(dim1=1, dim2=2).amax(1, keepdim=True) + ridges
+        if not forms:
+            return _Solved(solution, None, ridges, largest)
+        return _Solved(solution, torch.stack(forms, 2), 1 / torch.stack(traces, 1), largest)
 
     def _by_gram(self, ridges: torch.Tensor) -> Fits | None:
-        system, count = self.system, ridges.shape[1]
-        answer = self.shifted.solve(
-            apply(self.matrix.mT, system.y) if self.tall else system.y, ridges
-        )
-        if answer is None:
+        solved = self._by_eigenvectors(ridges) if self.eigen else self._by_cholesky(ridges)
+        if solved is None:
             return None
-        solved, diagonal, smallest, largest = answer
-        widths, loo = [self.width] * count, None
+        system, widths, loo = self.system, [self.width] * ridges.shape[1], None
         if self.tall:
-            weights, residuals = solved, system.y[:, :, None] - apply(self.matrix, solved)
-            if diagonal is not None:
-                slack = system.rows / diagonal.shape[1] - diagonal
+            weights = solved.solution
+            residuals = system.y[:, :, None] - system.columns.times(weights)
+            if solved.forms is not None:
+                slack = system.rows / solved.forms.shape[1] - solved.forms
                 # The slack's relative error is eps · largest / max(λ, smallest · slack).
                 least = slack.amin(1)
-                lost = torch.maximum(ridges, smallest * least) * _MOST_GROWTH < largest
-                if (lost | (least < _LEAST_SLACK)).any():
+                growth = solved.largest / torch.maximum(ridges, solved.smallest * least)
+                if ((growth > _MOST_GROWTH) | (least < _LEAST_SLACK)).any():
                     return None
                 loo = squares(system.to_samples(residuals) / slack[..., None])
         else:
-            weights = system.columns.transposed_times(solved, widths)
-            residuals = ridges[:, None, :, None] * solved
-            if diagonal is not None:
-                loo = squares(system.to_samples(solved) / diagonal[..., None])
+            weights = system.columns.transposed_times(solved.solution, widths)
+            residuals = ridges[:, None, :, None] * solved.solution
+            if solved.forms is not None:
+                loo = squares(system.to_samples(solved.solution) / solved.forms[..., None])
         rank = known_rank(min(self.width, system.rows), ridges)
-        return Fits(range(count), widths, squares(residuals), weights, loo, rank=rank)
+        return Fits(range(len(widths)), widths, squares(residuals), weights, loo, rank=rank)
 
     def modes_in_use(self, ridges: torch.Tensor) -> torch.Tensor:
         """(Σw)²/Σw² for the n weights w = λ/(s² + λ) that leave-one-out gives A's modes."""
-        assert self.shifted.eigen
-        values = self.shifted.eigen[0].clamp(min=0)
+        assert self.eigen
+        values = self.eigen[0].clamp(min=0)
         weights = ridges[:, None] / (values[..., None] + ridges[:, None])
         empty = self.system.rows - values.shape[1]
         return (weights.sum(1) + empty).square() / (weights.square().sum(1) + empty)
@@ -134,22 +137,35 @@ class _Width:
         if self.spectrum is None:
             if fits := self._by_gram(ridges):
                 return fits
-            self.spectrum = Spectrum.by_svd(self.system.columns.block(0, self.width))
+            self.spectrum = Spectrum.by_svd(self.system.columns.gather(0, self.width))
         return self.spectrum.fit(self.system, ridges)
 
 
-def _grams(system: System, widths: Sequence[int]) -> Iterator[tuple[int, torch.Tensor]]:
-    """Each ascending width with the lower triangle of the smaller of AᵀA and A Aᵀ."""
-    tall = [width for width in widths if width < system.rows]
+def many_penalties(count: int, loo: bool) -> bool:
+    """Whether one eigendecomposition is quicker than a Cholesky factor for each penalty."""
+    return count * (3 if loo else 1) > EIGH_COST
+
+
+def _tall_grams(system: System, widths: Sequence[int]) -> Iterator[tuple[System, torch.Tensor]]:
+    """Each ascending width's system, with a corner of the widest one's AᵀA."""
+    columns = Columns.of(system.columns.gather(0, widths[-1]))
+    gram = outer(columns.whole().mT)
+    if not (gram_may_do(system.rows, widths[-1]) or system.loo):
+        columns = system.columns  # a third matrix of this size costs more than making it again
+    for width in widths:
+        yield replace(system, columns=columns.first(width)), gram[:, :width, :width]
+
+
+def _grams(system: System, widths: Sequence[int]) -> Iterator[tuple[System, torch.Tensor]]:
+    """Each ascending width's system, with the lower triangle of the smaller of AᵀA and A Aᵀ."""
+    tall = bisect_left(widths, system.rows)
     if tall:
-        gram = outer(system.columns.block(0, tall[-1]).mT)
-        yield from ((width, gram[:, :width, :width]) for width in tall)
-    if len(tall) < len(widths):
-        gram, filled = system.y.new_zeros(len(system.y), system.rows, system.rows), 0
-        for width in widths[len(tall) :]:
+        yield from _tall_grams(system, widths[:tall])
+    if tall < len(widths):
+        gram = system.y.new_zeros(len(system.y), system.rows, system.rows)
+        for filled, width in pairwise([0, *widths[tall:]]):
             system.columns.add_gram(gram, filled, width)
-            filled = width
-            yield width, gram
+            yield replace(system, columns=system.columns.first(width)), gram
 
 
 def _merged(batch: list[Fits]) -> Fits:
@@ -174,14 +190,15 @@ def penalty_path(
     """Fit each width at the penalties `ridges[:, positions[width]]`; `ridges` is (T, W)."""
     batch: list[Fits] = []
     capacity = next(system.chunks(ridges.shape[1], max(positions))).stop
-    for width, gram in _grams(system, sorted(positions)):
-        wanted = positions[width]
-        solver = _Width(system, width, gram, len(wanted))
-        for chunk in system.chunks(len(wanted), width):
+    for narrow, gram in _grams(system, sorted(positions)):
+        wanted = positions[narrow.columns.count]
+        solver = _Width(narrow, gram, len(wanted))
+        for chunk in system.chunks(len(wanted), solver.width):
             if batch and sum(len(fits.index) for fits in batch) + len(wanted[chunk]) > capacity:
                 yield _merged(batch)
                 batch = []
             batch.append(solver.fit(ridges[:, wanted[chunk]]).at(wanted[chunk]))
+        del solver, narrow, gram  # before the next width's are made
     yield _merged(batch)
 
 
@@ -193,14 +210,16 @@ def tuned_path(system: System, widths: Sequence[int]) -> Iterator[Fits]:
     chance, so a candidate must spread it over 30 modes, or over n/4 if that is fewer.
     """
     system = replace(system, loo=True)
-    grid = torch.logspace(-6, 3, 55, dtype=system.y.dtype, device=system.y.device)
-    for position, (width, gram) in enumerate(_grams(system, widths)):
+    grid = torch.logspace(-6, 3, CANDIDATES, dtype=system.y.dtype, device=system.y.device)
+    for position, (narrow, gram) in enumerate(_grams(system, widths)):
         ridges = gram.diagonal(dim1=1, dim2=2).mean(1, keepdim=True).clamp(min=1e-300) * grid
-        solver = _Width(system, width, gram, len(grid))
-        errors = [solver.fit(ridges[:, c]).loo_sse for c in system.chunks(len(grid), width)]
+        solver = _Width(narrow, gram, len(grid))
+        chunks = system.chunks(len(grid), solver.width)
+        errors = [solver.fit(ridges[:, chunk]).loo_sse for chunk in chunks]
         steady = solver.modes_in_use(ridges) >= min(_STEADY_MODES, system.rows / 4)
         estimates = torch.where(
             steady, torch.cat([e for e in errors if e is not None], 1), torch.inf
         )
         chosen = ridges.gather(1, estimates.argmin(1, keepdim=True))
         yield replace(solver.fit(chosen), ridge=chosen).at([position])
+        del solver

@@ -20,7 +20,8 @@ class Projection:
     @staticmethod
     def of(matrix: torch.Tensor) -> Projection | None:
         """None unless the matrix is well conditioned in every trial."""
-        lower = trusted_cholesky(outer(matrix.mT if matrix.shape[1] > matrix.shape[2] else matrix))
+        gram = outer(matrix.mT if matrix.shape[1] > matrix.shape[2] else matrix)
+        lower = trusted_cholesky(gram, overwrite=True)
         return None if lower is None else Projection(matrix, lower)
 
     @property

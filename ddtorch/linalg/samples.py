@@ -7,7 +7,7 @@ from bisect import bisect_right
 from collections.abc import Iterator, Sequence
 
 from ddtorch.lazy import torch
-from ddtorch.linalg.anchor import Update, block_end
+from ddtorch.linalg.anchor import Update, block_end, longest_block
 from ddtorch.linalg.columns import Columns, add_outer, identity, prefixes
 from ddtorch.linalg.path import fit_one
 from ddtorch.linalg.system import (
@@ -19,6 +19,7 @@ from ddtorch.linalg.system import (
     known_rank,
     leading,
     solve_triangular,
+    squared_lengths,
     squares,
     trusted_cholesky,
 )
@@ -34,7 +35,7 @@ def _few_rows(
         penalty = math.sqrt(ridge) * identity(rows, stacked)
         stacked = torch.cat([stacked, penalty.expand(trials, -1, -1)], 1)
     q, r = torch.linalg.qr(stacked)
-    condition = inverse_traces(r.mT) * stacked.square().sum(1).cumsum(1)
+    condition = inverse_traces(r.mT) * squared_lengths(stacked.mT).cumsum(1)
     served = bisect_right(counts, leading((condition < QR_LIMIT).all(0)))
     solved = solve_triangular(r.mT, system.y[:, :rows], upper=False)
     for chunk in system.chunks(served, width):
@@ -62,7 +63,7 @@ def _many_rows(
         filled, last = count, first + 1
         lower = trusted_cholesky(gram) if count >= width or ridge else None
         if lower is not None:
-            end = block_end(counts, last, count, width, max(64, width // 2))
+            end = block_end(counts, last, count, width, longest_block(trials, width))
             update = Update(lower, matrix[:, count : counts[end - 1]].mT)
             last = bisect_right(counts, count + update.length, first, end)
             for chunk in system.chunks(last - first, width):

@@ -40,7 +40,7 @@ class Spectrum:
             right = right.mT
         cutoff = EPS * max(rows, count) * values[:, :1]
         kept = values > cutoff
-        return Spectrum(left * kept[:, None], values * kept, right * kept[:, None], cutoff)
+        return Spectrum(left.mul_(kept[:, None]), values * kept, right.mul_(kept[:, None]), cutoff)
 
     @staticmethod
     def by_gram(columns: Columns, gram: torch.Tensor) -> Spectrum | None:

@@ -10,13 +10,14 @@ from functools import lru_cache
 import numpy as np
 
 from ddtorch.lazy import torch
-from ddtorch.linalg.columns import WORK_LIMIT, Columns, product
+from ddtorch.linalg.columns import WORK_LIMIT, Columns, add_product, product
 
 EPS = float(np.finfo(np.float64).eps)
 # A QR factor loses cond(A) · eps, and a Gram matrix cond(A)² · eps. Past these limits on
 # cond(A)² the SVD takes over, so its answer and its rank cut-off are the ones returned.
 QR_LIMIT = 1e18
 GRAM_LIMIT = 1e8
+_LARGEST_COPY = 512  # rows of a triangular factor
 
 
 @dataclass(frozen=True)
@@ -51,9 +52,13 @@ class System:
     def chunks(self, count: int, width: int) -> Iterator[slice]:
         """Ranges of fits that are small enough to hold and score at once."""
         trials, rows, outputs = self.y.shape
-        longest = max(rows, width, self.test.rows if self.test else 0)
-        size = min(max(1, WORK_LIMIT // (trials * longest * outputs)), 256)
+        size = chunk_size(trials, max(rows, width, self.test.rows if self.test else 0), outputs)
         return (slice(low, min(low + size, count)) for low in range(0, count, size))
+
+
+def chunk_size(trials: int, longest: int, outputs: int) -> int:
+    """How many fits are handled at once, if a fit's weights or predictions are this long."""
+    return min(max(1, WORK_LIMIT // (trials * longest * outputs)), 256)
 
 
 def drop_mean(samples: torch.Tensor) -> torch.Tensor:
@@ -127,8 +132,31 @@ def tail_sums(values: torch.Tensor, dim: int) -> torch.Tensor:
 
 def solve_triangular(factor: torch.Tensor, right: torch.Tensor, *, upper: bool) -> torch.Tensor:
     """factor⁻¹ right, for a right-hand side of shape (T, n, …)."""
-    solved: torch.Tensor = torch.linalg.solve_triangular(factor, right.flatten(2), upper=upper)
+    flat = right.flatten(2)
+    if _is_large_view(factor):
+        solved = flat.expand(len(factor), -1, -1).clone()
+        _substitute(factor, solved, upper)
+    else:
+        solved = torch.linalg.solve_triangular(factor, flat, upper=upper)
     return solved.unflatten(2, right.shape[2:])
+
+
+def _is_large_view(factor: torch.Tensor) -> bool:
+    """Whether this is a corner of a larger matrix, which torch's solver would copy whole."""
+    dense = factor.is_contiguous() or factor.mT.is_contiguous()
+    return not dense and factor.shape[1] > _LARGEST_COPY
+
+
+def _substitute(factor: torch.Tensor, right: torch.Tensor, upper: bool) -> None:
+    """Overwrite `right` with factor⁻¹ right, by halves. Matrix products read views in place."""
+    if not _is_large_view(factor):
+        right.copy_(torch.linalg.solve_triangular(factor, right, upper=upper))
+        return
+    halves = slice(factor.shape[1] // 2), slice(factor.shape[1] // 2, None)
+    known, rest = halves[::-1] if upper else halves
+    _substitute(factor[:, known, known], right[:, known], upper)
+    add_product(right[:, rest], factor[:, rest, known], -right[:, known])
+    _substitute(factor[:, rest, rest], right[:, rest], upper)
 
 
 def apply(matrix: torch.Tensor, right: torch.Tensor) -> torch.Tensor:
@@ -147,9 +175,15 @@ def inverse_traces(lower: torch.Tensor) -> torch.Tensor:
     return solve_triangular(lower, probes, upper=False).square().mean(-1).cumsum(1)
 
 
-def trusted_cholesky(gram: torch.Tensor) -> torch.Tensor | None:
-    """The lower factor of a Gram matrix, unless rounding would spoil it in some trial."""
-    upper, failed = torch.linalg.cholesky_ex(gram.mT, upper=True)  # a fifth faster than the lower
-    lower: torch.Tensor = upper.mT
-    condition = gram.diagonal(dim1=1, dim2=2).amax(1) * inverse_traces(lower)[:, -1]
+def trusted_cholesky(gram: torch.Tensor, *, overwrite: bool = False) -> torch.Tensor | None:
+    """The lower factor of a Gram matrix, unless rounding would spoil it in some trial.
+
+    Only the lower triangle is read. With `overwrite`, the factor takes the place of `gram`.
+    """
+    largest = gram.diagonal(dim1=1, dim2=2).amax(1)
+    lower = gram if overwrite else gram.clone(memory_format=torch.contiguous_format)
+    failed = gram.new_empty(len(gram), dtype=torch.int32)
+    # LAPACK works in place on the transpose, and is a fifth faster on its upper triangle.
+    torch.linalg.cholesky_ex(lower.mT, upper=True, out=(lower.mT, failed))
+    condition = largest * inverse_traces(lower)[:, -1]
     return lower if not failed.any() and (condition < GRAM_LIMIT).all() else None
