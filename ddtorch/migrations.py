@@ -7,6 +7,7 @@ This is the only file that knows them. The files themselves are never rewritten,
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -27,12 +28,18 @@ def settings(stored: Mapping[str, Any]) -> dict[str, Any]:
     return {**added, **stored}
 
 
-def format_1_settings(today: Mapping[str, Any]) -> dict[str, Any]:
+@cache
+def _marks(keys: tuple[str, ...]) -> list[str]:
+    return [key for key in keys if key == ADJUSTED or key.endswith(".code")]
+
+
+def format_1_settings(today: Mapping[str, Any]) -> Mapping[str, Any]:
     """A point's keys without those that set it apart from its rows in format 1.
 
-    That format knew the user's code by its name only.
+    That format knew the user's code by its name only. Without such keys, this is `today` itself.
     """
-    return {k: v for k, v in today.items() if k != ADJUSTED and not k.endswith(".code")}
+    marks = _marks(tuple(today))
+    return {key: today[key] for key in today if key not in marks} if marks else today
 
 
 def may_be_scaled_otherwise(rows: np.ndarray, inputs: Sequence[Mapping[str, Any]], n: int) -> bool:

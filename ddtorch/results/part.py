@@ -43,10 +43,13 @@ def replaced_by(points: Iterable[Point]) -> frozenset[str]:
     """The ids that these points had before a correction, for `Part.replaces`."""
     ids = []
     for point in points:
+        first = migrations.format_1_settings(point.identity)
+        if first is point.identity and not corrections.changed_fits(first):
+            continue
         owners = point, point.model, point.data, point.solver
-        firsts = {key: first for each in owners for key, first in each.first_defaults().items()}
+        firsts = {key: value for each in owners for key, value in each.first_defaults().items()}
         ids += earlier_ids(point.identity, firsts)
-        if (first := migrations.format_1_settings(point.identity)) != point.identity:
+        if first is not point.identity:
             ids += [*earlier_ids(first, firsts), point_id(first, firsts)]
     return frozenset(ids)
 

@@ -41,16 +41,14 @@ def _order(value: Any) -> tuple[int, Any]:
     return (0, 0) if value is None else (3, str(value))
 
 
-def _varying(points: list[dict[str, Any]]) -> list[str]:
-    """The keys with more than one value among the points of one model, data set or solver."""
-    first: dict[tuple[str, Any], Any] = {}
-    varying: dict[str, None] = {}
-    for point in points:
-        for key, value in point.items():
-            owner = point.get(key.partition(".")[0]) if "." in key else None
-            if first.setdefault((key, owner), value) != value:
-                varying[key] = None
-    return [key for key in varying if key not in SIZES]
+def _varies(key: str, points: list[dict[str, Any]]) -> bool:
+    """Whether a key has more than one value among the points of one model, data set or solver."""
+    group, first = key.partition(".")[0] if "." in key else "", dict[Any, Any]()
+    return any(
+        first.setdefault(point.get(group), point[key]) != point[key]
+        for point in points
+        if key in point
+    )
 
 
 def _trials(part: Part) -> Iterator[tuple[str, int]]:
@@ -73,19 +71,23 @@ def _each_trial_once(parts: list[Part]) -> Iterator[Part]:
         yield once
 
 
-def _points(parts: Iterable[Part], swept: Iterable[str]) -> tuple[Table, list[str]]:
-    """A row for each point, and which of its settings are swept or tell points apart."""
-    settings = {point: own for part in parts for point, own in part.points.items()}
-    given = {key for own in settings.values() for key, value in own.items() if value is not None}
-    telling = {*_varying(list(settings.values())), *given.intersection(swept)} - set(ALWAYS)
-    keys = [*ALWAYS[:3], *sorted(telling), *ALWAYS[3:]]
-    ids = sorted(
-        settings, key=lambda point: ([_order(settings[point].get(key)) for key in keys], point)
-    )
-    ordered = [settings[point] for point in ids]
-    names = [*keys, *SIZES, *sorted(given - {*keys, *SIZES})]
-    columns = {name: _column([own.get(name) for own in ordered]) for name in names}
-    return {**columns, "point": np.array(ids)}, keys
+def _points(parts: Iterable[Part]) -> tuple[Table, list[str]]:
+    """A row for each point, and the settings that lead a table: `ALWAYS`, and those that vary."""
+    by_id = {point: own for part in parts for point, own in part.points.items()}
+    ids, points = list(by_id), list(by_id.values())
+    columns, varying, mixed = {}, [], {}
+    for key in sorted(set().union(*points)):
+        values = [own.get(key) for own in points]
+        if values.count(values[0]) < len(values):
+            columns[key], mixed[key] = _column(values), values
+            varying += [key] * (key not in (*ALWAYS, *SIZES) and _varies(key, points))
+        elif values[0] is not None:
+            columns[key] = _column(values[:1]).repeat(len(values))
+    leading = [*ALWAYS[:3], *varying, *ALWAYS[3:]]
+    ranks = [list(map(_order, mixed[key])) for key in leading if key in mixed]
+    order = np.array([row[-1] for row in sorted(zip(*ranks, ids, range(len(ids)), strict=True))])
+    columns["point"] = np.array(ids)
+    return {name: columns[name][order] for name in (*leading, *SIZES, *columns)}, leading
 
 
 class Store:
@@ -163,20 +165,18 @@ class Store:
         """The points whose rows a correction has found wrong, and that nothing replaces yet."""
         return {point for part in self._shown() for point in part.outdated}
 
-    def points(self, swept: Iterable[str] = ()) -> Table:
+    def points(self) -> Table:
         """Each point's id, its sizes and its settings. A key that is always null is left out."""
-        return _points(self._shown(), swept)[0]
+        return _points(self._shown())[0]
 
-    def results(
-        self, swept: Iterable[str] = (), wanted: Mapping[str, int] | None = None
-    ) -> pd.DataFrame:
+    def results(self, wanted: Mapping[str, int] | None = None) -> pd.DataFrame:
         """One row for each point and trial, in an order that depends only on their settings.
 
         The settings that tell points apart come first, and the others last, after the scores.
         `wanted` restricts it to some points, each with its number of trials.
         """
         parts = self._shown()
-        rows, (points, telling) = _stacked(parts, "rows"), _points(parts, swept)
+        rows, (points, leading) = _stacked(parts, "rows"), _points(parts)
         by_id = points["point"].argsort()
         place, trial = by_id[points["point"][by_id].searchsorted(rows["point"])], rows["trial"]
         # A row may be stored twice, or as a failure and a success; the first good one counts.
@@ -192,7 +192,7 @@ class Store:
             ).any():
                 table[name] = values[order]
         table |= {name: values[place[order]] for name, values in points.items()}
-        first = [*telling, "trial", *SIZES, *SCORES]
+        first = [*leading, "trial", *SIZES, *SCORES]
         last = [*TEXT, "point", *(name for name in points if name not in (*first, "point"))]
         names = [*first, *sorted(table.keys() - {*first, *last}), *last]
         return pd.DataFrame({name: table[name] for name in names if name in table}, copy=False)

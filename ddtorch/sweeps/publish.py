@@ -106,12 +106,12 @@ class Publisher:
         self.store.refresh()
         if not self.store.parts:
             return None
-        results = self.store.results(self.swept)
+        results = self.store.results()
         write_csv(results, out / "results.csv")
         return results
 
     def _own_rows(self) -> pd.DataFrame:
-        return self.store.results(self.swept, {point.id: point.trials for point in self.points})
+        return self.store.results({point.id: point.trials for point in self.points})
 
     def finish(self, say: Callable[[str], None] | None) -> pd.DataFrame:
         if self.out is None:
@@ -125,7 +125,7 @@ class Publisher:
             assert results is not None
             summary = summarise(results)
             write_csv(summary, self.out / "summary.csv")
-            write_views(self.out, self.points, results, summary, self.store, self.swept)
+            write_views(self.out, self.points, results, summary, self.store)
         if len(results) > sum(point.trials for point in self.points):
             results = self._own_rows()
             summary = summarise(results)

@@ -44,7 +44,6 @@ def write_views(
     results: pd.DataFrame,
     summary: pd.DataFrame,
     store: Store,
-    swept: Sequence[str],
     chosen: str | None = None,
 ) -> None:
     """Write all that shows the folder's `results`. `points` are those of the sweep that ends, and
@@ -56,7 +55,7 @@ def write_views(
     run = Run(results, store.history(), store.tasks(), theory)
     for name, table in (("history", run.history), ("tasks", run.tasks)):
         if not table.empty:
-            described = pd.DataFrame(store.points(swept)).merge(table, on="point")
+            described = pd.DataFrame(store.points()).merge(table, on="point")
             write_csv(described, out / f"{name}.csv")
     if theory.empty:
         remove_own(out / THEORY_FILE)
