@@ -24,10 +24,10 @@ import numpy as np
 from ddtorch.lazy import torch
 
 # These are known by name, so that upgrading one of them does not discard every stored row.
-_LIBRARIES = sys.stdlib_module_names | {
-    *("ddtorch", "lightning", "numpy", "pandas", "scipy", "sklearn", "torch"),
-}
+_LIBRARIES = ("ddtorch", "lightning", "numpy", "pandas", "scipy", "sklearn", "torch")
+_PYTHON = (sys.base_prefix, sys.base_exec_prefix)
 _INSTALLED = tuple({sysconfig.get_path("purelib"), sysconfig.get_path("platlib")})
+_MADE_AT_RUN_TIME = 1 << 9  # Py_TPFLAGS_HEAPTYPE
 _ATOMS = (type(None), bool, int, float, complex, str, type(...), type(NotImplemented))
 
 
@@ -51,7 +51,21 @@ def fingerprint(value: Any) -> str:
 
 def is_library(module: object) -> bool:
     """Whether a module is Python's, ddtorch's or that of a library which ddtorch is built on."""
-    return not isinstance(module, str) or module.partition(".")[0] in _LIBRARIES  # some C types
+    if not isinstance(module, str):  # as for some types written in C
+        return True
+    package = module.partition(".")[0]
+    if package not in sys.stdlib_module_names:
+        return package in _LIBRARIES
+    source = getattr(sys.modules.get(package), "__file__", None)
+    return source is None or source.startswith(_PYTHON)  # the user may have a wave.py too
+
+
+def is_library_class(cls: type) -> bool:
+    """One that a library defines. Those made by `exec` or `make_dataclass` only claim to be."""
+    if not isinstance(cls.__module__, str) or not cls.__flags__ & _MADE_AT_RUN_TIME:
+        return True
+    outermost = cls.__qualname__.partition(".")[0]
+    return is_library(cls.__module__) and hasattr(sys.modules.get(cls.__module__), outermost)
 
 
 def is_library_name(value: Any) -> bool:
@@ -72,7 +86,7 @@ def _installed_source(package: str) -> str | None:
     Following such a package's globals would soon reach a lock or a cache, which cannot be read.
     """
     source = getattr(sys.modules.get(package), "__file__", None) or ""
-    if not source.startswith(_INSTALLED):
+    if package == "__main__" or not source.startswith(_INSTALLED):
         return None
     path = Path(source)
     files = sorted(path.parent.rglob("*.py")) if path.stem == "__init__" else [path]
@@ -165,8 +179,10 @@ def _is_written(name: str, member: Any) -> bool:
 
 def _class(cls: type) -> Iterable[Any]:
     yield cls.__qualname__
-    if origin := _origin(cls.__module__):
-        yield origin, cls.__module__
+    if is_library_class(cls):
+        yield cls.__module__ if isinstance(cls.__module__, str) else None
+    elif not is_library(cls.__module__) and (origin := _origin(cls.__module__)):
+        yield cls.__module__, origin
     else:
         yield cls.__bases__
         yield sorted(item for item in vars(cls).items() if _is_written(*item))
@@ -258,6 +274,6 @@ class _Reader:
             else:
                 pieces = [self.digest(piece) for piece in _contents_of(cls)(value)]
             self.depth -= 1
-            kind = self.digest(cls.__name__ if is_library(cls.__module__) else cls)
+            kind = self.digest(cls.__name__ if is_library_class(cls) else cls)
             self.seen[id(value)] = value, hashlib.sha256(b"".join([kind, *pieces])).digest()
         return self.seen[id(value)][1]

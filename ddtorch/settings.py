@@ -17,7 +17,13 @@ from typing import Any, ClassVar, Literal, NamedTuple, Union, get_args, get_orig
 import numpy as np
 
 from ddtorch.errors import InputError
-from ddtorch.fingerprints import file_digest, fingerprint, is_library, is_library_name
+from ddtorch.fingerprints import (
+    file_digest,
+    fingerprint,
+    is_library,
+    is_library_class,
+    is_library_name,
+)
 from ddtorch.identity import digest as digest
 from ddtorch.identity import first_defaults
 
@@ -104,7 +110,9 @@ class Array:
 
 def plain(value: Any) -> Any:
     """The JSON form of a setting's value. An object is its class's name and its fingerprint."""
-    if value is None or isinstance(value, bool | int | float | str):
+    if isinstance(value, np.generic):
+        value = value.item()
+    if value is None or type(value) in (bool, int, float, str):
         return value
     if isinstance(value, Array):
         return value.values.tolist() if value.values.size <= 16 else value.label
@@ -116,8 +124,6 @@ def plain(value: Any) -> Any:
         return f"{value.__module__}.{value.__qualname__}"
     if isinstance(value, os.PathLike):
         return str(value)
-    if isinstance(value, np.number | np.bool_) and np.isrealobj(value):
-        return value.item()
     return f"{type(value).__name__}#{fingerprint(value)}"
 
 
@@ -134,6 +140,15 @@ def _own_code(key: str, value: Any) -> Iterator[Any]:
             yield from _own_code(key, item)
     elif hasattr(value, "__qualname__") and not is_library_name(value):
         yield value
+
+
+def _named_files(value: Any) -> Iterator[str]:
+    """A hash of each file that a `plain` value names, since the user's code may read it."""
+    if isinstance(value, dict | list):
+        for item in value.values() if isinstance(value, dict) else value:
+            yield from _named_files(item)
+    elif isinstance(value, str) and os.path.isfile(value):  # noqa: PTH113, as it never raises
+        yield file_digest(Path(value))
 
 
 def alternatives(hint: Any) -> tuple[Any, ...]:
@@ -278,9 +293,9 @@ class Settings:
             if value is None or type(value) in (bool, int, float):
                 identity[self.prefix + name] = value
                 continue
-            identity[self.prefix + name] = plain(value)
+            shown = identity[self.prefix + name] = plain(value)
             if value is not default and (code := list(_own_code(name, value))):
-                identity[f"{self.prefix}{name}.code"] = fingerprint(code)
+                identity[f"{self.prefix}{name}.code"] = fingerprint([code, *_named_files(shown)])
         return identity
 
     @cached_property
@@ -290,8 +305,6 @@ class Settings:
         A user's own class adds a hash of its code and of the files that its keys name.
         """
         identity = {self.prefix.rstrip("."): self.label(), **self.own_identity()}
-        if not is_library(type(self).__module__):
-            named = [value for value in identity.values() if isinstance(value, str)]
-            files = [file_digest(Path(name)) for name in named if os.path.isfile(name)]  # noqa: PTH113
-            identity[f"{self.prefix}code"] = fingerprint([type(self), files])
+        if not is_library_class(type(self)):
+            identity[f"{self.prefix}code"] = fingerprint([type(self), *_named_files(identity)])
         return identity

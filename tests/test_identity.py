@@ -198,6 +198,19 @@ def test_a_file_that_a_users_key_names_counts(tmp_path):
     assert ids[0] == ids[2] != ids[1]
 
 
+@pytest.mark.parametrize("name", ["builtins", "types", "wave", "__main__"])
+def test_a_class_counts_whatever_module_it_claims(name, monkeypatch, tmp_path):
+    module = types.ModuleType("wave")
+    module.__file__ = str(tmp_path / "wave.py")
+    monkeypatch.setitem(sys.modules, "wave", module)
+
+    def made(stretch):
+        module.Mine = type("Mine", (FeatureModel,), {"__module__": name, "stretch": stretch})
+        return id_of(model=module.Mine())
+
+    assert made(1) == made(1) != made(2)
+
+
 def holding(value):
     return lambda: value
 
