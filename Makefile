@@ -1,4 +1,6 @@
 PYTHON ?= python3
+# Where to get torch, if not from pip's usual index: its CPU build is far smaller on Linux.
+TORCH_INDEX ?=
 BIN := .venv/bin
 
 .PHONY: demo test lint bench gallery
@@ -24,6 +26,11 @@ gallery: .venv/.run
 # constraints.txt pins every version; each target installs only what it needs.
 .venv/.run: pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv
+ifneq ($(TORCH_INDEX),)
+	$(BIN)/pip install -q -c constraints.txt --no-deps --index-url '$(TORCH_INDEX)' torch
+else
+	@echo "On Linux, torch's CUDA build takes about 5 GB. The README has a route without it."
+endif
 	$(BIN)/pip install -q -c constraints.txt -e .
 	touch $@
 
