@@ -31,7 +31,7 @@ def scalars(folder, tag):
 def test_a_sweep_writes_one_table_figure_and_tensorboard_curve(cli):
     output = cli("solver=exact -m data.n=20 width=range(2,61,2) trials=3")
     rows = load_results(cli.out)
-    on_disk = pd.read_csv(cli.out / "results.csv")
+    on_disk = pd.read_csv(cli.out / "results.csv", engine="pyarrow")  # which keeps every digit
     assert list(on_disk) == list(rows) and len(rows) == 90
     assert np.array_equal(on_disk.test_mse, rows.test_mse) and np.array_equal(
         on_disk.theory_mse, rows.theory_mse

@@ -260,4 +260,8 @@ def load_results(out: str | os.PathLike[str]) -> pd.DataFrame:
     file = path / "results.csv" if path.is_dir() else path
     if not file.is_file():
         raise InputError(f"{path} holds no results.")
-    return pd.read_csv(file, dtype={"point": str})
+    table = pd.read_csv(file, dtype={"point": str})
+    floats = list(table.select_dtypes(float))
+    if floats:  # before pandas 3.1, its own parser loses the last digits
+        table[floats] = pd.read_csv(file, usecols=floats, engine="pyarrow")[floats].astype(float)
+    return table
