@@ -15,8 +15,9 @@ from sklearn.tree import DecisionTreeClassifier, DecisionTreeRegressor
 from benchmarks import peers
 from benchmarks.harness import Entry
 from ddtorch import models, sweep
-from ddtorch.job import Job
-from ddtorch.models.network import Frame
+from ddtorch.data.batches import Shuffles
+from ddtorch.engines.workspace import Workspace
+from ddtorch.features.two_layer import Frame
 
 
 def ours(experiment, widths, **options):
@@ -41,7 +42,7 @@ def peer(method, experiment, widths, every=1, **options):
 
 def features(point):
     """Sampled data and unscaled features, built once at the peer's widest point."""
-    design = Job([point], (0,)).design()
+    design = Workspace([point], (0,)).design()
     test_targets = design.problem.test[1].clone()
     if design.offset is not None:
         test_targets = (test_targets - design.offset).reshape(1, -1, design.y.shape[2])
@@ -77,14 +78,10 @@ def gram_loop(points):
 
 
 def batches(point, rows):
-    driver = point.solver.driver(Job([point], (0,)), rows, None, None)
-    if driver.batch_size >= rows:
+    shuffles, size = Shuffles(Workspace([point], (0,)).draws, rows), point.solver.batch(point, rows)
+    if size >= rows:
         return [slice(None)] * point.solver.epochs
-    return [
-        b
-        for epoch in range(point.solver.epochs)
-        for b in driver.order(epoch)[0].split(driver.batch_size)
-    ]
+    return [b for epoch in range(point.solver.epochs) for b in shuffles.order(epoch)[0].split(size)]
 
 
 def stepped(point, A, y):
@@ -129,13 +126,12 @@ def under_lightning(net, optimizer, x, y, order):
 
 
 def nets(points, train=peers.descend):
-    job = Job(points, (0,))
-    problem, errors = job.problem(), {}
+    problem, errors = Workspace(points, (0,)).problem(), {}
     centre, shift, spread = Frame.of(problem, 0).first_trial().values()
     x, x_test = ((rows[0] - centre).float() for rows in (problem.inputs.whole(), problem.test[0]))
     y = ((problem.targets[0] - shift) / spread).float()
     for point in points:
-        net = point.model.build(job.draws, point.width, x.shape[1], y.shape[1]).float()
+        net = point.model.initial_layers(problem, point.width, 0).float()
         train(
             net,
             torch.optim.SGD(net.parameters(), point.solver.lr, 0.95),
@@ -148,7 +144,7 @@ def nets(points, train=peers.descend):
 
 
 def trees(points):
-    problem, errors = Job(points, (0,)).problem(), {}
+    problem, errors = Workspace(points, (0,)).problem(), {}
     x, y, x_test, y_test = (
         part[0].numpy() for part in (problem.inputs.whole(), problem.targets, *problem.test)
     )

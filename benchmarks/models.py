@@ -10,7 +10,7 @@ from benchmarks.harness import Entry, Race
 from benchmarks.loops import each_width, nesterov, nets, ours, peer, trees, under_lightning
 from ddtorch import Experiment, models, solvers, sweep
 from ddtorch.data import MNIST, Digits, Gaussian
-from ddtorch.job import Job
+from ddtorch.engines.workspace import Workspace
 
 
 def fake_feature_trials(method, trials):
@@ -19,7 +19,7 @@ def fake_feature_trials(method, trials):
     def loop():
         errors = {}
         for trial in range(trials):
-            design = Job(
+            design = Workspace(
                 [replace(experiment, fake_features=f).resolve() for f in (0, 299)], (trial,)
             ).design()
             A, y = design.train.whole()[0].numpy(), design.y[0].numpy()
@@ -46,7 +46,7 @@ def cocoa_trials(method, trials):
     )
 
     def loop():
-        problem, errors = Job([experiment.resolve()], tuple(range(trials))).problem(), {}
+        problem, errors = Workspace([experiment.resolve()], tuple(range(trials))).problem(), {}
         for trial, (A, y, x) in enumerate(
             zip(problem.inputs.whole(), problem.targets, problem.truth.coefficients, strict=True)
         ):

@@ -3,13 +3,14 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-__version__ = "0.1.0"
+from ddtorch.version import __version__ as __version__
 
 # Loaded on first use: scikit-learn and matplotlib would slow every command's start.
 _HOMES = {
     "Experiment": "experiment",
     "InputError": "errors",
     "RidgeWidthCV": "estimator",
+    "build": "building",
     "load_model": "results.saved_model",
     "load_results": "results.store",
     "plot": "results.plotting",
@@ -18,15 +19,18 @@ _HOMES = {
     "solve_cocoa": "arrays",
     "sweep": "sweeps",
 }
-_PACKAGES = ("data", "models", "solvers", "theory")
+_PACKAGES = ("data", "models", "nn", "optim", "solvers", "theory")
 __all__ = [
     "Experiment",
     "InputError",
     "RidgeWidthCV",
+    "build",
     "data",
     "load_model",
     "load_results",
     "models",
+    "nn",
+    "optim",
     "plot",
     "risk_curve",
     "solve",
@@ -37,8 +41,9 @@ __all__ = [
 ]
 
 if TYPE_CHECKING:
-    from ddtorch import data, models, solvers, theory
+    from ddtorch import data, models, nn, optim, solvers, theory
     from ddtorch.arrays import risk_curve, solve, solve_cocoa
+    from ddtorch.building import build
     from ddtorch.errors import InputError
     from ddtorch.estimator import RidgeWidthCV
     from ddtorch.experiment import Experiment

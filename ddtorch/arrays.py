@@ -13,7 +13,7 @@ import numpy as np
 from ddtorch.errors import InputError
 from ddtorch.lazy import pd, torch
 from ddtorch.linalg.columns import Columns
-from ddtorch.linalg.nodes import ExactNodes
+from ddtorch.linalg.nodes import Damping, ExactNodes
 from ddtorch.linalg.partition import block_sizes, checked_damping
 from ddtorch.linalg.path import fit_all, fit_one
 from ddtorch.linalg.system import System, squares
@@ -186,6 +186,7 @@ def solve_cocoa(
         require(start.shape == shape, f"x0 has shape {tuple(start.shape)}; it must be {shape}.")
     damping = checked_damping(len(sizes), aggregation, sigma)
     blocks, parts = matrix.split(list(sizes), 2), start[None].split(list(sizes), 1)
-    nodes = ExactNodes(blocks, parts, _penalties(ridge, matrix), *damping)
+    values = torch.cat([matrix.new_tensor(damping), _penalties(ridge, matrix)])
+    nodes = ExactNodes(blocks, parts, Damping(*values[:, None, None].expand(3, 1, len(sizes))))
     nodes.run(targets - matrix @ start, int(rounds))
     return _like_inputs(torch.cat(nodes.weights(), 1)[0], A, y)

@@ -107,16 +107,12 @@ class RidgeWidthCV(MultiOutputMixin, RegressorMixin, BaseEstimator):
         points, _ = expand([fixed], {"width": widths, "ridge": list(self.ridges)})
         ordered: list[Point] = []
         scores = []
-        for unit in plan(points):
-            job = Job(unit.points, unit.trials)
-            job.lead.solver.fit(job)
-            ordered += unit.points
+        for job in plan(points):
+            columns = job.fit().rows.columns
+            ordered += job.points
             scores.append(
                 pd.DataFrame(
-                    {
-                        name: job.scores[name][:, 0]
-                        for name in ("train_mse", "loo_mse", "weight_norm")
-                    }
+                    {name: columns[name][:, 0] for name in ("train_mse", "loo_mse", "weight_norm")}
                 )
             )
         sizes = pd.DataFrame(
@@ -129,9 +125,8 @@ class RidgeWidthCV(MultiOutputMixin, RegressorMixin, BaseEstimator):
             best.ridge,
             float(self.curve_["loo_mse"].min()),
         )
-        job = Job([best], (0,), keeps_model=True)
-        best.solver.fit(job)
-        self.state_ = {name: value.numpy().copy() for name, value in (job.model or {}).items()}
+        state = Job.alone(best).fit(keeps_model=True).model
+        self.state_ = {name: value.numpy().copy() for name, value in (state or {}).items()}
         return self
 
     def predict(self, X: Any) -> np.ndarray:

@@ -2,26 +2,43 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field, fields
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass, field, fields, replace
 from functools import cached_property
 from typing import Any, Literal
 
-from ddtorch.data import Data
+from ddtorch.data import Data, as_data
 from ddtorch.errors import InputError
+from ddtorch.fingerprints import fingerprint
 from ddtorch.identity import point_id
-from ddtorch.lazy import torch
-from ddtorch.models import FeatureModel, Linear, LinearModel, Model
+from ddtorch.models import FeatureModel, Linear, Model, Setup
 from ddtorch.plot_settings import Plot
-from ddtorch.settings import Settings, imported, require, setting
+from ddtorch.settings import Options, Settings, imported, own_code, plain, require, schema, setting
 from ddtorch.solvers import Solver
 
 _COUNT = 2**31 - 1
 _UNUSED = {"intercept": False, "loo": False, "partitions": 1, "pool": None, "ridge": 0, "tasks": 1}
+# The Trainer's arguments that only report on a fit.
+_WATCHING = (
+    *("logger", "log_every_n_steps", "default_root_dir", "profiler"),
+    *("enable_progress_bar", "enable_model_summary"),
+)
 
 
 @dataclass(frozen=True, kw_only=True)
 class Experiment(Settings):
-    """A model, data and a solver, with the sizes and penalty to fit. Null means the default."""
+    """A model, data and a solver, with the sizes and penalty to fit. Null means the default.
+
+    Each field is a key of the command line. `data` also takes a torch `Dataset` or a
+    `LightningDataModule`. Give it to `ddtorch.sweep` for results, or to `ddtorch.build` for its
+    Lightning module.
+
+    >>> from ddtorch.models import RFF
+    >>> point = Experiment(model=RFF(), width=200).resolve()
+    >>> point.data.label(), point.solver.label(), point.n
+    ('digits', 'gd', 500)
+    """
 
     model: Model = field(default_factory=Linear)
     data: Data | None = None
@@ -45,9 +62,20 @@ class Experiment(Settings):
     theory: bool = setting(True, "add `theory_mse` where a formula applies")
     confidence: float = setting(0.95, "probability with which bounds hold", above=0, most=0.999999)
     pool: int | None = setting(None, "labelled samples from which to predict the risk", least=2)
+    engine: Literal["auto", "lightning"] = setting(
+        "auto", "lightning trains each point's module under a plain Trainer", identity=False
+    )
+    trainer: Options | None = setting(
+        None, "arguments of Lightning's Trainer; any implies engine=lightning", identity=False
+    )
     device: Literal["auto", "cpu", "cuda"] = setting("auto", "where to compute", identity=False)
     out: str | None = setting(None, "the folder to write to", identity=False)
     checkpoint_seconds: float = setting(30.0, "between checkpoints", least=0, identity=False)
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.data, Settings | None):
+            object.__setattr__(self, "data", as_data(self.data))
+        super().__post_init__()
 
     def resolve(self) -> Point:
         """Fill in the defaults that depend on the model and the data, and check the whole."""
@@ -71,7 +99,7 @@ def resolved(values: dict[str, Any]) -> Point:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Point(Experiment):
+class Point(Experiment, Setup):
     """An experiment with nothing left to default: one row of the results for each trial."""
 
     data: Data
@@ -103,14 +131,14 @@ class Point(Experiment):
         )
         self._check_options()
         require(
-            self.solver.ranks == 1 or isinstance(self.ridge, float),
+            self.solver.process_count == 1 or isinstance(self.ridge, float),
             f"ridge={self.ridge} needs one process. Give a number.",
         )
         self.solver.check(self)
-        if self.device == "cuda":
-            require(
-                torch.cuda.is_available(), "device=cuda, but torch finds no GPU. Use device=cpu."
-            )
+        require(
+            "_target_" not in (self.trainer or ()),
+            "trainer takes the Trainer's arguments, such as trainer.max_epochs, and no class.",
+        )
 
     def _check_options(self) -> None:
         single = self.tasks == 1
@@ -142,27 +170,26 @@ class Point(Experiment):
             "plot.fits needs a feature model on data with one input, such as data=wave.",
         )
 
-    @cached_property
-    def source(self) -> Data:
-        """The data as this point samples it."""
-        return self.data.specialised(self.width, self.tasks)
+    @property
+    def uses_trainer(self) -> bool:
+        return self.engine == "lightning" or bool(self.trainer)
 
     @property
-    def n(self) -> int:
-        return self.source.samples()
+    def needs_batches(self) -> bool:
+        """Whether a `trainer.*` key acts on the steps, beyond watching or placing them."""
+        return not {*_WATCHING, "accelerator"}.issuperset(self.trainer or ())
 
-    @cached_property
-    def params(self) -> int:
-        return self.model.params(self)
-
-    @property
-    def scale(self) -> float:
-        return self.model.scale(self.params) if isinstance(self.model, LinearModel) else 1.0
-
-    @property
-    def knows_truth(self) -> bool:
-        as_drawn = isinstance(self.model, FeatureModel) and self.model.uses_inputs_as_they_are
-        return as_drawn and self.data.has_truth and not self.intercept and not self.data.label_noise
+    def own_identity(self) -> dict[str, Any]:
+        """Each `trainer.*` key that can change a result is a key of its own."""
+        identity = super().own_identity()
+        if self.uses_trainer:
+            identity["trainer"] = "lightning"
+        for key, value in (self.trainer or {}).items():
+            if key not in _WATCHING:
+                identity[f"trainer.{key}"] = plain(value)
+                if code := list(own_code(key, value)):
+                    identity[f"trainer.{key}.code"] = fingerprint(code)
+        return identity
 
     @cached_property
     def identity(self) -> dict[str, Any]:
@@ -179,9 +206,23 @@ class Point(Experiment):
     def without(self, *keys: str) -> str:
         """Equal for points that differ only in these keys."""
         rest = [value for key, value in self.identity.items() if key not in keys]
-        return repr([*rest, self.trials, self.device])
+        return repr([*rest, self.trials, self.device, *(self.trainer or ())])
 
-    def memory(self) -> int:
-        """An estimate of the bytes that one trial needs."""
-        pool = 3 * self.width**2 + self.pool * self.source.inputs if self.pool else 0
-        return 8 * (self.source.memory() + self.solver.memory(self) + pool)
+
+def linked(points: Sequence[Point]) -> list[Point]:
+    """The points of a sweep, with each model that reuses weights told the widths before it."""
+    widths = defaultdict(set)
+    for point in points:
+        if point.model.depends_on_sweep:
+            widths[point.without("width")].add(point.width)
+
+    def link(point: Point) -> Point:
+        narrower = sorted(width for width in widths[point.without("width")] if width < point.width)
+        return replace(point, model=point.model.after(point, narrower))
+
+    return [link(point) if point.model.depends_on_sweep else point for point in points]
+
+
+def is_setting(column: str) -> bool:
+    """Whether a column of the results holds a key. `engine` there is what planning chose."""
+    return "." in column or (column in schema(Experiment) and column not in ("trials", "engine"))

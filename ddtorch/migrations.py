@@ -98,6 +98,31 @@ def model(saved: dict[str, Any]) -> dict[str, Any]:
     return saved | {"settings": settings(saved["settings"])}
 
 
+def checkpoint(saved: dict[str, Any]) -> dict[str, Any]:
+    """The content of a file in `checkpoints/`.
+
+    Format 1 held one module's state dict, whose keys tell the kind of training.
+    """
+    if "module" not in saved:
+        return saved
+    module = saved["module"]
+
+    def named(prefix: str) -> dict[str, Any]:
+        return {k.removeprefix(prefix): v for k, v in module.items() if k.startswith(prefix)}
+
+    state = {
+        "weights": [*named("blocks.").values(), *named("layers.").values()],
+        "network": named("network."),
+        "optimizer": saved["optimizer"],
+        "scheduler": saved["driver"],
+        **{name: module[name] for name in ("kept", "done") if name in module},
+    }
+    if shared := saved["optimizer"]["state"].get("shared"):  # CoCoA's, with every message sent
+        weights = [block[:, :, 0] for block in state["weights"]]
+        state["shared"] = shared | {"message": 0 * shared["residual"], "weights": weights}
+    return {"position": saved["position"], "curve": saved["history"], "state": state}
+
+
 def looks_written_by_ddtorch(name: str, start: bytes, end: bytes) -> bool:
     """Whether a file in a sweep's folder, with these first and last bytes, is the sweep's own.
 

@@ -2,8 +2,12 @@
 
 from __future__ import annotations
 
+import os
+import socket
 import sys
 from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
 
 from ddtorch.lazy import torch
 from ddtorch.linalg.columns import HOLD_LIMIT, Columns
@@ -18,6 +22,28 @@ def world() -> tuple[int, int]:
     ):
         return torch.distributed.get_rank(), torch.distributed.get_world_size()
     return 0, 1
+
+
+def join_group(device: str, local_rank: int, ranks_here: int, **rendezvous: Any) -> None:
+    """Start this process's side of a process group, on its own GPU if it may use one."""
+    gpus = torch.cuda.device_count() if device != "cpu" and torch.cuda.is_available() else 0
+    if gpus:
+        torch.cuda.set_device(local_rank % gpus)
+    torch.distributed.init_process_group(backend(gpus, ranks_here), **rendezvous)
+
+
+def backend(gpus: int, ranks_here: int) -> str:
+    """NCCL refuses two ranks on one GPU. gloo is slower, but takes any tensor."""
+    return "cpu:gloo,cuda:nccl" if gpus >= ranks_here else "gloo"
+
+
+def join_on_loopback(meeting: Path, rank: int, size: int, device: str) -> None:
+    """The ranks meet through a file and talk over loopback, so no port opens to the network."""
+    loopback = next(name for _, name in socket.if_nameindex() if name.lower().startswith("lo"))
+    os.environ["GLOO_SOCKET_IFNAME"] = os.environ["NCCL_SOCKET_IFNAME"] = loopback
+    torch.set_num_threads(max(1, torch.get_num_threads() // size))
+    store = torch.distributed.FileStore(str(meeting), size)  # torch does not decode a file:// URI
+    join_group(device, rank, size, store=store, rank=rank, world_size=size)
 
 
 def own_nodes(nodes: int) -> range:
@@ -48,8 +74,8 @@ class Shard(Columns):
     def block(self, start: int, stop: int) -> torch.Tensor:
         return self.local.block(start - self.own.start, stop - self.own.start)
 
-    def gather(self, weights: torch.Tensor) -> torch.Tensor:
-        """All the ranks' (T, p_k, W, k) weights in order."""
+    def joined(self, weights: torch.Tensor) -> torch.Tensor:
+        """All the ranks' (trials, own features, fits, outputs) weights in order."""
         padding = (0, 0, 0, 0, self.own.start, self.count - self.own.stop)
         return summed(torch.nn.functional.pad(weights, padding))
 
@@ -57,4 +83,4 @@ class Shard(Columns):
         return summed(self.local.times(weights[:, self.own]))
 
     def transposed_times(self, duals: torch.Tensor, widths: Sequence[int]) -> torch.Tensor:
-        return self.gather(self.local.transposed_times(duals, [self.local.count] * len(widths)))
+        return self.joined(self.local.transposed_times(duals, [self.local.count] * len(widths)))

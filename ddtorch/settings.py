@@ -127,17 +127,17 @@ def plain(value: Any) -> Any:
     return f"{type(value).__name__}#{fingerprint(value)}"
 
 
-def _own_code(key: str, value: Any) -> Iterator[Any]:
+def own_code(key: str, value: Any) -> Iterator[Any]:
     """The user's functions and classes in a setting's value, which `plain` only names."""
     if isinstance(value, str):
         if key in _IMPORT_PATHS and "." in value and not is_library(value.partition(":")[0]):
             yield imported(value, key)
     elif isinstance(value, Mapping):
         for name, item in value.items():
-            yield from _own_code(name, item)
+            yield from own_code(name, item)
     elif isinstance(value, tuple | list):
         for item in value:
-            yield from _own_code(key, item)
+            yield from own_code(key, item)
     elif hasattr(value, "__qualname__") and not is_library_name(value):
         yield value
 
@@ -294,7 +294,7 @@ class Settings:
                 identity[self.prefix + name] = value
                 continue
             shown = identity[self.prefix + name] = plain(value)
-            if value is not default and (code := list(_own_code(name, value))):
+            if value is not default and (code := list(own_code(name, value))):
                 identity[f"{self.prefix}{name}.code"] = fingerprint([code, *_named_files(shown)])
         return identity
 

@@ -36,13 +36,13 @@ class Cosines(FeatureModel):
 class Fragile(Exact):
     """Fails at width 7, and kills its process at seed 1, while the file $FRAGILE exists."""
 
-    def fit(self, job):
+    def train(self, stage):
         if Path(os.environ["FRAGILE"]).exists():
-            if any(point.width == 7 for point in job.points):
+            if stage.points[0].width == 7:
                 raise ArithmeticError("seven is unlucky")
-            if job.lead.seed == 1:
+            if stage.design.problem.draws.seed == 1:
                 os._exit(1)
-        super().fit(job)
+        return super().train(stage)
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -152,7 +152,7 @@ def test_divergence_is_reported(solver):
 def test_early_stopping_gets_no_theory_and_resembles_ridge():
     experiment = Experiment(data=Gaussian(dim=100), width=100)
     row = sweep(experiment, solver=GD(epochs=20)).iloc[0]
-    assert row.status == "not_converged" and "theory_mse" not in row
+    assert row.status == "stopped" and "theory_mse" not in row
     assert_allclose(
         row.matched_ridge_mse, sweep(experiment, solver=Exact(), ridge=row.matched_ridge).test_mse
     )

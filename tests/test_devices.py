@@ -8,7 +8,7 @@ from test_models import SMALL
 import ddtorch
 from ddtorch import Experiment, sweep
 from ddtorch.data import Gaussian
-from ddtorch.job import Job
+from ddtorch.engines.workspace import Workspace
 from ddtorch.models import MLP, NTK, RFF, Frozen
 from ddtorch.solvers import GD, LMMSE, SGD, CoCoA, Exact
 
@@ -47,7 +47,7 @@ def test_no_tensor_is_left_to_the_default_device(experiment):
 def test_cuda_gives_the_cpu_numbers(experiment):
     cpu, cuda = (sweep(experiment, width=WIDTHS, device=device) for device in ("cpu", "cuda"))
     assert_allclose(cuda.test_mse, cpu.test_mse, rtol=1e-6)
-    assert Job([Experiment(device="cuda").resolve()], (0,)).design().train.whole().is_cuda
+    assert Workspace([Experiment(device="cuda").resolve()], (0,)).design().train.whole().is_cuda
 
 
 @needs_gpu

@@ -12,7 +12,7 @@ from processes import ROOT
 from test_tables import TEXT
 
 from ddtorch.cli.main import CONF, run
-from ddtorch.results.columns import SCORES
+from ddtorch.scores.columns import SCORES
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 BLOCKS = {

@@ -287,9 +287,8 @@ def test_published_sizes_are_planned_within_8_gb(name, n, cli, mnist, monkeypatc
     monkeypatch.setattr(
         Sweep,
         "run",
-        lambda self, execute: planned.extend(self.points) or pd.DataFrame({"status": []}),
+        lambda self, execute: planned.extend(self.jobs) or pd.DataFrame({"status": []}),
     )
     cli(f"experiment=published/{name}")
-    assert {point.n for point in planned} == {n} and max(
-        point.memory() for point in planned
-    ) < 8 * 2**30
+    assert {job.lead.n for job in planned} == {n}
+    assert max(job.memory() for job in planned) < 8 * 2**30

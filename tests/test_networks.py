@@ -11,9 +11,10 @@ from reference import mse, svd_solve
 import ddtorch
 from ddtorch import Experiment, sweep
 from ddtorch.data import Digits, Gaussian
+from ddtorch.data.batches import Shuffles
 from ddtorch.draws import Draws
+from ddtorch.engines.workspace import Workspace
 from ddtorch.features.jacobian import Jacobian, TwoLayerJacobian
-from ddtorch.job import Job
 from ddtorch.models import MLP, NTK, Frozen
 from ddtorch.solvers import GD, SGD, Exact
 
@@ -23,14 +24,14 @@ LINE = Gaussian(n=12, dim=3, n_test=20, targets=2)
 
 def train_alone(point, trial):
     """The same net under plain autograd, one minibatch at a time."""
-    job, model, solver = Job([point], (trial,)), point.model, point.solver
-    problem = job.problem()
+    work, model, solver = Workspace([point], (trial,)), point.model, point.solver
+    problem = work.problem()
     centre = torch.nn.functional.pad(problem.inputs.whole()[0].mean(0), (point.fake_features, 0))
     x, x_test = (
         problem.padded_inputs(point.fake_features, test=t)[0] - centre for t in (False, True)
     )
     y = problem.targets[0]
-    net, start = (model.build(job.draws, point.width, x.shape[1], 10) for _ in range(2))
+    net, start = (model.initial_layers(problem, point.width, point.fake_features) for _ in range(2))
 
     def outputs(rows):
         return model.output_scale * (net(rows) - start(rows)) if model.output_scale else net(rows)
@@ -40,7 +41,7 @@ def train_alone(point, trial):
     optimizer = getattr(torch.optim, solver.optimizer)(
         net.parameters(), lr=lr, weight_decay=solver.weight_decay, **extra
     )
-    orders = solver.driver(job, 40, None, None)
+    orders = Shuffles(work.draws, 40)
     for epoch in range(solver.epochs):
         for rows in orders.order(epoch)[0].split(10):
             if model.loss == "squared":
@@ -54,7 +55,8 @@ def train_alone(point, trial):
         now, then = (
             torch.nn.utils.parameters_to_vector(each.parameters()) for each in (net, start)
         )
-        errors = model.outputs_of(outputs(x_test)) - problem.test[1][0]
+        predicted = outputs(x_test) if model.loss == "squared" else outputs(x_test).softmax(1)
+        errors = predicted - problem.test[1][0]
         return mse(errors.numpy()), now.norm().item(), (now - then).norm().item()
 
 
@@ -78,7 +80,9 @@ def test_a_net_in_a_stack_equals_the_net_alone_after_100_steps(model, solver, ex
         **extra,
     }
     for row in sweep(Experiment(**base), width=[3, 8, 21], trials=2).itertuples():
-        expected = train_alone(Experiment(**base, width=row.width).resolve(), row.trial)
+        expected = train_alone(
+            Experiment(**base, width=row.width, device="cpu").resolve(), row.trial
+        )
         assert_allclose(
             [row.test_mse, row.weight_norm, row.distance_from_init], expected, rtol=1e-8
         )
@@ -136,7 +140,7 @@ def explicit_linearisation(point):
     problem = point.source.sample(Draws(0, (0,)))
     x, y = problem.inputs.whole()[0], problem.targets[0]
     net, spread = (
-        point.model.build(problem.draws, point.width, 3, 2),
+        point.model.initial_layers(problem, point.width, 0),
         (y - y.mean(0)).square().sum(1).mean().sqrt(),
     )
     parts = []
@@ -232,14 +236,18 @@ def test_the_users_network_is_swept_logged_and_reloaded(cli):
 def test_frozen_features_are_the_networks_initial_hidden_units():
     problem = SMALL.sample(Draws(0, (0,)))
     inputs = problem.inputs.whole()[0]
-    hidden = MLP().build(problem.draws, 7, 64, 10)[:2](inputs - inputs.mean(0))
+    hidden = MLP().initial_layers(problem, 7, 0)[:2](inputs - inputs.mean(0))
     assert_allclose(Frozen().design(problem, 7, 0).train.whole()[0], hidden.detach(), atol=1e-14)
 
 
 @given(st.sampled_from(["tanh", "relu"]), st.integers(1, 3), st.data())
 def test_the_closed_form_jacobian_is_autograds(activation, outputs, data):
     draws = Draws(0, (0,))
-    network, inputs = NTK(activation=activation).build(draws, 5, 4, outputs), draws.rows("z", 6, 4)
+    problem = Gaussian(n=6, dim=4, targets=outputs).sample(draws)
+    network, inputs = (
+        NTK(activation=activation).initial_layers(problem, 5, 0),
+        problem.inputs.whole(),
+    )
     closed, general = (
         kind(network, inputs[0], outputs, 1.7) for kind in (TwoLayerJacobian, Jacobian)
     )

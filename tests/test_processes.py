@@ -97,18 +97,23 @@ def test_a_rank_builds_its_own_columns_and_reduces_once_a_round(monkeypatch):
         RFF, "draw", lambda self, problem, a, b: built.append((a, b)) or draw(self, problem, a, b)
     )
     monkeypatch.setattr(CoCoA, "step", counted_step)
+    monkeypatch.setattr(torch.distributed, "get_world_size", lambda: 3)
+    monkeypatch.setattr(torch.distributed, "get_rank", lambda: 1)
+    monkeypatch.setattr(
+        torch.distributed, "all_gather_object", lambda box, own: box.__init__([own] * 3)
+    )
     solver = ddtorch.solvers.CoCoA(rounds=7, processes=3)
     point = ddtorch.Experiment(
         model=RFF(), data=ddtorch.data.Digits(n=40), solver=solver, width=90, partitions=3
     ).resolve()
-    solver.fit(Job([point], (0,)))
+    Job.alone(point).fit()
     assert set(built) == {(30, 60)}
     assert in_step == [(1, 40, 10)] * 7
 
 
 def test_a_dead_rank_ends_the_run_and_leaves_no_process(tmp_path):
     process = start(
-        f"{COCOA} ridge=1 solver.rounds=1000000000 solver.tolerance=0 solver.processes=2", tmp_path
+        f"{COCOA} ridge=1 solver.rounds=10000000 solver.tolerance=0 solver.processes=2", tmp_path
     )
 
     def connected():

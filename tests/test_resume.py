@@ -15,7 +15,7 @@ from processes import finish, start, wait_for
 
 import ddtorch
 from ddtorch import load_results
-from ddtorch.training.loop import Training
+from ddtorch.engines.checkpoints import Checkpoint
 
 SLOW = "-m solver=exact data._target_=custom.Slow width=10,100,200 seed=range(4) trials=2"
 STORED = Path(__file__).parent / "stored" / "format_1"
@@ -28,6 +28,32 @@ def slow(tmp_path, monkeypatch):
     monkeypatch.setenv("SAMPLED", str(sampled))
     monkeypatch.setenv("STALL", str(stall))
     return sampled, stall
+
+
+def noted_starts(monkeypatch):
+    """The position that each training goes on from."""
+    starts, load = [], Checkpoint.load
+
+    def noting(self):
+        saved = load(self)
+        starts.append(saved["position"] if saved else 0)
+        return saved
+
+    monkeypatch.setattr(Checkpoint, "load", noting)
+    return starts
+
+
+def interrupt_after_saving(monkeypatch, count, offer=Checkpoint.offer):
+    offers = []
+
+    def counted(self, content):
+        offer(self, content)
+        offers.append(self.path)
+        if len(offers) == count:
+            raise KeyboardInterrupt
+
+    monkeypatch.setattr(Checkpoint, "offer", counted)
+    return offers
 
 
 def uninterrupted(cli, line):
@@ -87,10 +113,7 @@ def test_training_resumes_from_its_checkpoint_after_a_signal(cli, monkeypatch, n
     wait_for(lambda: list(cli.out.glob("checkpoints/*.pt")), process)
     process.send_signal(number)
     finish(process, status)
-    starts, restore = [], Training.on_train_start
-    monkeypatch.setattr(
-        Training, "on_train_start", lambda self: restore(self) or starts.append(self.position)
-    )
+    starts = noted_starts(monkeypatch)
     cli(line)
     first, second = uninterrupted(cli, line)
     assert starts[0] > 0 == starts[1] and not list(first.glob("checkpoints/*"))
@@ -108,23 +131,53 @@ def test_training_resumes_from_its_checkpoint_after_a_signal(cli, monkeypatch, n
         "solver.message_noise=0.01",
         "model=mlp model.network._target_=custom.deep_net model.network.dropout=0.3 width=5 "
         "data.n=30 solver.epochs=30",
+        "engine=lightning model=mlp model.network._target_=custom.deep_net width=5 data.n=30 "
+        "model.network.dropout=0.3 solver.epochs=30 solver.batch_size=8 solver.schedule=StepLR "
+        "solver.schedule_options.step_size=7",
+        "engine=lightning solver=cocoa partitions=8 ridge=1 solver.rounds=30 "
+        "solver.message_noise=0.01",
     ],
 )
 def test_every_kind_of_training_resumes_on_its_trajectory(cli, monkeypatch, line):
-    save, positions = Training._checkpoint, []
-
-    def stop_once(self):
-        save(self)
-        positions.append(self.position)
-        if positions == list(range(13)):
-            raise KeyboardInterrupt
-
-    monkeypatch.setattr(Training, "_checkpoint", stop_once)
+    interrupt_after_saving(monkeypatch, 12)
     cli(line, "checkpoint_seconds=0", status=130)
-    cli(line)
-    assert positions[13] == 12
+    offers = interrupt_after_saving(monkeypatch, None)
+    cli(line, "checkpoint_seconds=0")
+    assert 10 < len(offers) < 30 - 11
     first, second = uninterrupted(cli, line)
     assert_allclose(load_results(first).test_mse, load_results(second).test_mse, rtol=1e-12)
+
+
+@pytest.mark.parametrize("damage", ["zeroed", "cut"])
+def test_a_damaged_checkpoint_starts_its_group_again(cli, monkeypatch, damage):
+    line = "model=mlp width=30 data.n=30 solver.epochs=20"
+    interrupt_after_saving(monkeypatch, 5)
+    cli(line, "checkpoint_seconds=0", status=130)
+    (path,) = cli.out.glob("checkpoints/*.pt")
+    content = path.read_bytes()
+    at = content.index(torch.load(path)["state"]["weights"][0].numpy().tobytes())
+    end = b"" if damage == "cut" else bytes(1000) + content[at + 1000 :]
+    path.write_bytes(content[:at] + end)
+    interrupt_after_saving(monkeypatch, None)
+    starts = noted_starts(monkeypatch)
+    cli(line)
+    first, second = uninterrupted(cli, line)
+    assert starts == [0, 0] and load_results(first).test_mse[0] == load_results(second).test_mse[0]
+
+
+def test_a_signal_waits_until_the_checkpoint_is_saved(tmp_path):
+    path, seen = tmp_path / "saved.pt", []
+    checkpoint = Checkpoint(path, seconds=1e9)
+    before = signal.signal(signal.SIGUSR2, lambda *_: seen.append(path.exists()))
+    try:
+        with checkpoint.holding_signals():
+            checkpoint.offer(dict)
+            signal.raise_signal(signal.SIGUSR2)
+            assert not seen and not path.exists()
+            checkpoint.offer(dict)
+            assert seen == [True]
+    finally:
+        signal.signal(signal.SIGUSR2, before)
 
 
 def test_a_wider_sweep_adds_rows_and_changed_settings_keep_the_old_ones(cli):
@@ -184,10 +237,7 @@ def test_stored_results_and_models_still_open():
 )
 def test_a_stored_checkpoint_still_resumes(cli, monkeypatch, folder, line):
     shutil.copytree(STORED.parent / folder / "checkpoints", cli.out / "checkpoints")
-    starts, restore = [], Training.on_train_start
-    monkeypatch.setattr(
-        Training, "on_train_start", lambda self: restore(self) or starts.append(self.position)
-    )
+    starts = noted_starts(monkeypatch)
     cli(line)
     first, second = uninterrupted(cli, line)
     assert starts == [10, 0]

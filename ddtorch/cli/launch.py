@@ -18,15 +18,15 @@ from omegaconf import DictConfig
 
 from ddtorch.cli.signals import submitit_errors_end_the_job
 from ddtorch.errors import InputError
+from ddtorch.job import Job
 from ddtorch.lazy import torch
 from ddtorch.results.part import Part
 from ddtorch.results.store import Store
-from ddtorch.sweeps.plan import Unit
 from ddtorch.sweeps.publish import done_rows
 from ddtorch.sweeps.run import serial, with_ranks
 from ddtorch.sweeps.work import Worker, failed
 
-Jobs = Sequence[Unit]
+Jobs = Sequence[Job]
 Outcome = list[Part] | Exception  # a batch's parts, or why it was lost
 _MOST_BUNDLES = 64
 
@@ -36,7 +36,7 @@ def dealt(jobs: Jobs, hands: int) -> list[Jobs]:
     return [jobs[first::hands] for first in range(min(hands, len(jobs)))]
 
 
-def _unfinished(jobs: Jobs, store: Store, worker: Worker) -> list[Unit]:
+def _unfinished(jobs: Jobs, store: Store, worker: Worker) -> list[Job]:
     finished = done_rows(store, jobs[0].points, worker.out if worker.keeps_model else None)
     return [rest for job in jobs for rest in job.missing(finished)]
 

@@ -6,7 +6,7 @@ import math
 from dataclasses import dataclass
 
 from ddtorch.lazy import pd
-from ddtorch.results.columns import SCORES, SIZES
+from ddtorch.scores.columns import SCORES, SIZES
 from ddtorch.settings import Settings, require, setting
 
 

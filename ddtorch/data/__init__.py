@@ -1,5 +1,6 @@
 """Data sets. Each samples a `Problem`, with its ground truth where it has one."""
 
+from ddtorch.data.arrays import Arrays, as_data
 from ddtorch.data.base import Data, Problem
 from ddtorch.data.gaussian import Gaussian
 from ddtorch.data.images import CIFAR10, MNIST, Digits, FashionMNIST
@@ -11,6 +12,7 @@ __all__ = [
     "CIFAR10",
     "MNIST",
     "MNIST1D",
+    "Arrays",
     "Data",
     "Digits",
     "FashionMNIST",
@@ -18,4 +20,5 @@ __all__ = [
     "Problem",
     "Table",
     "Wave",
+    "as_data",
 ]

@@ -24,13 +24,17 @@ def for_task(value: Value | tuple[Value, ...], task: int) -> Value:
 
 @dataclass
 class Problem:
-    """One task's samples in each trial of `draws`. Classes are one-hot targets."""
+    """One task's float64 samples in each trial of `draws`. Classes are one-hot targets.
+
+    `draw_test` is called when the test rows are first needed. It returns their inputs and targets,
+    shaped as the training ones, with one trial if all the trials share them.
+    """
 
     data: Data
     draws: Draws
-    inputs: Columns  # (T, n, d)
-    targets: torch.Tensor  # (T, n, k)
-    draw_test: Callable[[], tuple[torch.Tensor, torch.Tensor]]  # (T or 1, m, d), (T or 1, m, k)
+    inputs: Columns  # (trials, rows, inputs); `Columns.of(tensor)` makes one
+    targets: torch.Tensor  # (trials, rows, outputs)
+    draw_test: Callable[[], tuple[torch.Tensor, torch.Tensor]]
     truth: Truth | None = None
     encoding: dict[str, Any] = field(default_factory=dict)  # how raw rows become inputs
 
@@ -39,13 +43,13 @@ class Problem:
         return self.draw_test()
 
     def fakes(self, start: int, stop: int, *, test: bool = False) -> torch.Tensor:
-        """A range of the independent N(0, 1) columns: (T, n or m, stop − start)."""
+        """A range of the independent N(0, 1) columns: (trials, rows, stop − start)."""
         if test:
             return self.draws.matrix("test fakes", self.test[0].shape[1], start, stop)
         return self.draws.matrix("fakes", self.inputs.rows, start, stop)
 
     def padded_inputs(self, fakes: int, *, test: bool = False) -> torch.Tensor:
-        """The inputs with fake ones before them: (T or 1, n or m, fakes + d)."""
+        """The inputs with fake ones before them: (trials or 1, rows, fakes + inputs)."""
         real = self.test[0] if test else self.inputs.whole()
         if not fakes:
             return real
@@ -69,8 +73,20 @@ def _typical_inputs(data: Data) -> torch.Tensor:
 
 @dataclass(frozen=True, kw_only=True)
 class Data(Settings):
-    """Subclass with `inputs`, `outputs` and `sample`. The rows drawn for a smaller n must be
-    the first rows drawn for a larger one."""
+    """A source of samples. Subclass it with `inputs`, `outputs` and `sample`.
+
+    The rows drawn for a smaller n must be the first rows drawn for a larger one, as they are from
+    the methods of `draws`.
+
+    >>> @dataclass(frozen=True, kw_only=True)
+    ... class Square(Data):
+    ...     inputs, outputs = 1, 1
+    ...     def sample(self, draws):
+    ...         x, x_test = draws.rows("train", self.samples(), 1), draws.rows("test", 50, 1)
+    ...         return Problem(self, draws, Columns.of(x), x**2, lambda: (x_test, x_test**2))
+    >>> Square(n=7).sample(Draws(seed=0, trials=(0, 1))).targets.shape
+    torch.Size([2, 7, 1])
+    """
 
     prefix: ClassVar[str] = "data."
     has_truth: ClassVar[bool] = False
@@ -84,6 +100,11 @@ class Data(Settings):
     @property
     def inputs(self) -> int:
         raise NotImplementedError
+
+    @property
+    def input_shape(self) -> tuple[int, ...]:
+        """Of one sample, before it is flattened to `inputs` numbers."""
+        return (self.inputs,)
 
     @property
     def outputs(self) -> int:

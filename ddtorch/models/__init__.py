@@ -1,9 +1,13 @@
-"""Models: feature maps, networks and tree ensembles."""
+"""The models of a sweep: feature maps, networks and tree ensembles.
 
-from ddtorch.models.base import FeatureModel, LinearModel, Model
+These are settings. The Lightning modules that they stand for are in `ddtorch.nn`.
+"""
+
+from ddtorch.models.base import Model, Setup
 from ddtorch.models.bases import Legendre, Linear
+from ddtorch.models.linear import FeatureModel, LinearModel
 from ddtorch.models.linearised import NTK, Frozen
-from ddtorch.models.network import MLP
+from ddtorch.models.mlp import MLP
 from ddtorch.models.random_features import RFF, ReLU
 from ddtorch.models.trees import AdaBoost, Boosting, Forest
 
@@ -21,4 +25,5 @@ __all__ = [
     "LinearModel",
     "Model",
     "ReLU",
+    "Setup",
 ]

@@ -1,143 +1,153 @@
-"""What a model provides."""
+"""What a model provides, and the values that it is asked about.
+
+A model here is a frozen set of settings. It knows its size and its features, makes its Lightning
+module, and predicts from a saved state. Engines do the fitting.
+"""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import partial
-from typing import TYPE_CHECKING, Any, ClassVar
+from functools import cached_property
+from typing import TYPE_CHECKING, Any, ClassVar, Literal, NamedTuple
 
 from ddtorch.data import Data, Digits, Problem
-from ddtorch.features.design import Design, side_by_side
+from ddtorch.errors import InputError
 from ddtorch.lazy import torch
-from ddtorch.linalg.columns import Columns
-from ddtorch.settings import Settings
+from ddtorch.scores.losses import LOSSES
+from ddtorch.settings import Settings, require, setting
 
 if TYPE_CHECKING:
-    from ddtorch.experiment import Point
+    from ddtorch.nn import Net
 
 State = dict[str, Any]  # tensors and plain values: all that a fitted model needs to predict
 
 
 @dataclass(frozen=True, kw_only=True)
+class Setup:
+    """A model of one size on one data set: all that models and solvers know of a sweep's point.
+
+    The fields are the keys of the same names. `data` is as it was given, and `source` as it is
+    sampled.
+    """
+
+    model: Model
+    data: Data
+    width: int
+    fake_features: int = 0
+    ridge: float | Literal["optimal", "loo"] = 0.0
+    partitions: int | tuple[int, ...] | Literal["auto"] = 1
+    tasks: int = 1
+    intercept: bool = False
+    loo: bool = False
+
+    @cached_property
+    def source(self) -> Data:
+        return self.data.specialised(self.width, self.tasks)
+
+    @property
+    def n(self) -> int:
+        """The first task's training samples."""
+        return self.source.samples()
+
+    @cached_property
+    def params(self) -> int:
+        return self.model.params(self)
+
+    @property
+    def scale(self) -> float:
+        """The factor on every feature, such as 1/√p."""
+        return self.model.scale(self.params)
+
+    @property
+    def knows_truth(self) -> bool:
+        """Whether the model's features are the inputs of a known linear law."""
+        as_drawn = self.model.uses_inputs_as_they_are
+        return as_drawn and self.data.has_truth and not self.intercept and not self.data.label_noise
+
+
+@dataclass(frozen=True, kw_only=True)
 class Model(Settings):
+    """The base of all models. To add one, subclass `FeatureModel`, or give `MLP` a network."""
+
     prefix: ClassVar[str] = "model."
     default_data: ClassVar[type[Data]] = Digits
     default_solver: ClassVar[str] = "ddtorch.solvers.GD"
     # Top-level keys that it cannot honour.
     lacks: ClassVar[tuple[str, ...]] = ("intercept", "loo", "pool", "tasks")
+    uses_inputs_as_they_are: ClassVar[bool] = False
 
     def default_width(self, data: Data) -> int:
         return 1000
 
-    def params(self, point: Point) -> int:
-        return point.width + point.fake_features
+    def params(self, setup: Setup) -> int:
+        return setup.width + setup.fake_features
 
-    def threshold(self, point: Point) -> int:
+    def scale(self, params: int) -> float:
+        """The factor on every feature at this parameter count."""
+        return 1.0
+
+    def threshold(self, setup: Setup) -> int:
         """The parameter count at which the training data can first be fitted exactly."""
-        return point.n - point.intercept
+        return setup.n - setup.intercept
 
     def widest(self, data: Data) -> int | None:
+        """The largest width that the data allows, if there is one."""
         return None
 
-    def check(self, point: Point) -> None:
+    def check(self, setup: Setup) -> None:
         """Refuse what this model cannot do."""
 
-    def link(self, points: Sequence[Point]) -> Sequence[Point]:
-        """Adjust the points of a sweep that depend on each other."""
-        return points
+    @property
+    def depends_on_sweep(self) -> bool:
+        """Whether `after` must be asked."""
+        return False
+
+    def after(self, setup: Setup, narrower: Sequence[int]) -> Model:
+        """This model in a sweep that also has these smaller widths."""
+        return self
 
     @property
     def batches_trials(self) -> bool:
+        """Whether several trials can be sampled and fitted along a leading axis."""
         return True
 
     def predict(self, state: State, inputs: torch.Tensor) -> torch.Tensor:
-        """(m, k) predictions for (m, d) encoded inputs. Fake features take their mean, zero."""
+        """(rows, outputs) for (rows, inputs). Fake features take their mean, zero."""
         raise NotImplementedError
+
+    def restore(self, state: State, inputs: int) -> Net:
+        """The fitted Lightning module of a saved state, for data with this many inputs."""
+        raise InputError(f"model={self.label()} is no torch module. Use predict.")
+
+
+class DescentDefaults(NamedTuple):
+    """What `gd` and `sgd` do with a model where their own keys are null."""
+
+    gd_epochs: int
+    sgd_epochs: int
+    batch_size: int
+    momentum: float
 
 
 @dataclass(frozen=True, kw_only=True)
-class LinearModel(Model):
-    """A model that is linear in its parameters."""
+class TrainedModel(Model):
+    """A model whose parameters minimise a loss, and which is therefore a Lightning module."""
 
-    nested: ClassVar[bool] = False  # whether smaller models use a corner of the design
+    descent: ClassVar[DescentDefaults]
 
-    def scale(self, params: int) -> float:
-        """The factor on every column of the design at this parameter count."""
-        return 1.0
+    loss: Literal["squared", "cross_entropy"] = setting("squared", "training loss")
 
-    def rows(self, point: Point) -> int:
-        return point.n
-
-    def memory(self, point: Point) -> int:
-        """Float64 entries of the map's own random weights."""
-        return 0
-
-    def design(self, problem: Problem, width: int, fakes: int, fakes_last: bool = False) -> Design:
-        raise NotImplementedError
-
-    def export(self, design: Design, width: int, weights: torch.Tensor) -> State:
-        """The first trial's model, from its (T, p, 1, k) weights on the design's columns."""
-        raise NotImplementedError
-
-
-@dataclass(frozen=True, kw_only=True)
-class FeatureModel(LinearModel):
-    """Subclass with `draw` and `features`. Column j may depend only on draw j."""
-
-    nested: ClassVar[bool] = True
-    lacks: ClassVar[tuple[str, ...]] = ()
-    uses_inputs_as_they_are: ClassVar[bool] = False
-
-    def draw(self, problem: Problem, start: int, stop: int) -> torch.Tensor:
-        """What defines columns [start, stop): (T or 1, q, stop − start). By default, j itself."""
-        return torch.arange(start, stop, device=problem.draws.device)[None, None]
-
-    def drawn(self, problem: Problem, width: int) -> Columns:
-        shape = len(problem.targets), problem.inputs.count, width
-        return Columns(partial(self.draw, problem), shape)
-
-    def features(self, inputs: torch.Tensor, drawn: torch.Tensor) -> torch.Tensor:
-        """Unscaled (T, rows, b) columns for (T or 1, rows, d) inputs and b columns' draws."""
-        raise NotImplementedError
-
-    def design(self, problem: Problem, width: int, fakes: int, fakes_last: bool = False) -> Design:
-        trials = len(problem.targets)
-        drawn = self.drawn(problem, width)
-
-        def columns(*, test: bool) -> Columns:
-            rows = problem.test[0].shape[1] if test else problem.inputs.rows
-
-            def make(start: int, stop: int) -> torch.Tensor:
-                inputs = Columns.of(problem.test[0]) if test else problem.inputs
-                if self.uses_inputs_as_they_are:
-                    return inputs.block(start, stop)
-                if stop - start == width:
-                    drawn.hold()  # the train and the test columns both need it
-                return self.features(inputs.whole(), drawn.block(start, stop))
-
-            real = Columns(make, (trials, rows, width))
-            fake = Columns(partial(problem.fakes, test=test), (trials, rows, fakes))
-            return side_by_side(real, fake) if fakes_last else side_by_side(fake, real)
-
-        truth = problem.truth if self.uses_inputs_as_they_are else None
-        make_test = partial(columns, test=True)
-        return Design(
-            problem, columns(test=False), problem.targets, make_test, fakes, fakes_last, truth
+    def check(self, setup: Setup) -> None:
+        require(
+            not LOSSES[self.loss].needs_classes or setup.source.has_classes,
+            f"model.loss={self.loss} needs data with classes. Use model.loss=squared.",
         )
 
-    def export(self, design: Design, width: int, weights: torch.Tensor) -> State:
-        bias = weights.new_zeros(weights.shape[3])
-        if design.means and design.offset is not None:
-            bias = design.offset[0, 0] - design.means.times(weights)[0, 0, 0]
-        drawn = self.drawn(design.problem, width).whole()[0]
-        return {"drawn": drawn, "weights": design.split(weights)[0][0, :, 0], "bias": bias}
+    def module(self, problem: Problem, setup: Setup, **training: Any) -> Net:
+        """The first trial's untrained module. `training` holds the module's other arguments."""
+        raise NotImplementedError
 
-    def predict(self, state: State, inputs: torch.Tensor) -> torch.Tensor:
-        drawn, weights = state["drawn"][None], state["weights"]
-        columns = Columns(
-            lambda start, stop: self.features(inputs[None], drawn[..., start:stop]),
-            (1, len(inputs), len(weights)),
-        )
-        predictions: torch.Tensor = columns.times(weights[None, :, None])[0, :, 0] + state["bias"]
-        return predictions
+    def module_inputs(self, problem: Problem, setup: Setup, *, test: bool) -> torch.Tensor:
+        """The first trial's (rows, inputs) that the module takes, with the fake inputs first."""
+        return problem.padded_inputs(setup.fake_features, test=test)[0]

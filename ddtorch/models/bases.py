@@ -3,24 +3,31 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, ClassVar
+from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
 
-from ddtorch.data import Data, Gaussian, Wave
+from ddtorch.data import Data, Gaussian, Problem, Wave
 from ddtorch.lazy import torch
-from ddtorch.models.base import FeatureModel
+from ddtorch.models.base import Setup
+from ddtorch.models.linear import FeatureModel
 from ddtorch.settings import require
 
 if TYPE_CHECKING:
-    from ddtorch.experiment import Point
+    from ddtorch.nn import FeatureNet
 
 MAX_DEGREE = 100_000
 
 
 @dataclass(frozen=True, kw_only=True)
 class Linear(FeatureModel):
-    """The first `width` inputs."""
+    """Linear regression on the first `width` inputs. Its module is `ddtorch.nn.LinearNet`.
+
+    >>> from ddtorch import sweep
+    >>> rows = sweep(model=Linear(), width=[50, 100, 400])
+    >>> int(rows.width[rows.test_mse.idxmax()])  # the peak is at n = 100
+    100
+    """
 
     default_data: ClassVar[type[Data]] = Gaussian
     uses_inputs_as_they_are: ClassVar[bool] = True
@@ -31,37 +38,54 @@ class Linear(FeatureModel):
     def widest(self, data: Data) -> int | None:
         return data.inputs if data.nested_in_width else None
 
-    def check(self, point: Point) -> None:
-        inputs = point.source.inputs
-        mend = "raise data.dim" if isinstance(point.data, Gaussian) else "use model=rff"
+    def check(self, setup: Setup) -> None:
+        super().check(setup)
+        inputs = setup.source.inputs
+        mend = "raise data.dim" if isinstance(setup.data, Gaussian) else "use model=rff"
         require(
-            point.width <= inputs,
-            f"width={point.width} is more than the {inputs} inputs that model=linear has here. "
+            setup.width <= inputs,
+            f"width={setup.width} is more than the {inputs} inputs that model=linear has here. "
             f"Lower it, add fake_features, or {mend}.",
         )
 
     def features(self, inputs: torch.Tensor, drawn: torch.Tensor) -> torch.Tensor:
         return inputs[..., drawn[0, 0]]
 
+    def net(
+        self, drawn: torch.Tensor, inputs: int, outputs: int, fakes: int, **options: Any
+    ) -> FeatureNet:
+        from ddtorch.nn import LinearNet
+
+        return LinearNet(fakes + drawn.shape[1], outputs, **options)
+
+    def module_inputs(self, problem: Problem, setup: Setup, *, test: bool) -> torch.Tensor:
+        return super().module_inputs(problem, setup, test=test)[:, : setup.params]
+
 
 @dataclass(frozen=True, kw_only=True)
 class Legendre(FeatureModel):
-    """The unnormalised polynomials P_0 … P_{width−1} of one input."""
+    """The unnormalised polynomials P_0 … P_{width−1} of one input.
+
+    >>> from ddtorch import sweep
+    >>> bool(sweep(model=Legendre(), width=40).train_mse[0] < 1e-12)
+    True
+    """
 
     default_data: ClassVar[type[Data]] = Wave
 
     def default_width(self, data: Data) -> int:
         return 30
 
-    def check(self, point: Point) -> None:
-        inputs = point.source.inputs
+    def check(self, setup: Setup) -> None:
+        super().check(setup)
+        inputs = setup.source.inputs
         require(
             inputs == 1,
             f"model=legendre takes one input, and this data has {inputs}. Use data=wave.",
         )
         require(
-            point.width <= MAX_DEGREE,
-            f"width={point.width} is above {MAX_DEGREE:,}, the limit for legendre. Lower width.",
+            setup.width <= MAX_DEGREE,
+            f"width={setup.width} is above {MAX_DEGREE:,}, the limit for legendre. Lower width.",
         )
 
     def features(self, inputs: torch.Tensor, drawn: torch.Tensor) -> torch.Tensor:

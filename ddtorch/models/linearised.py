@@ -3,24 +3,33 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, ClassVar
+from typing import TYPE_CHECKING, Any, ClassVar
 
 from ddtorch.data import Data, Problem
 from ddtorch.features.design import Design
+from ddtorch.features.random import activated, affine
+from ddtorch.features.two_layer import DEFAULT_ACTIVATION, Activation, Frame, first_layer
 from ddtorch.lazy import torch
 from ddtorch.linalg.columns import Columns
-from ddtorch.models.base import FeatureModel, LinearModel, State
-from ddtorch.models.network import DEFAULT_ACTIVATION, Activation, Architecture, Frame, first_layer
-from ddtorch.models.random_features import affine
+from ddtorch.models.architecture import Architecture
+from ddtorch.models.base import Setup, State
+from ddtorch.models.linear import FeatureModel, LinearModel
 from ddtorch.settings import require, setting
 
 if TYPE_CHECKING:
-    from ddtorch.experiment import Point
+    from ddtorch.nn import FeatureNet
 
 
 @dataclass(frozen=True, kw_only=True)
 class NTK(Architecture, LinearModel):
-    """f(θ₀) + J(θ − θ₀), one row of J for each sample and output. The weights are θ − θ₀."""
+    """The network of `MLP`, linearised at its initial weights: f(θ₀) + J(θ − θ₀).
+
+    The Jacobian J has one row for each sample and output, and the fitted weights are θ − θ₀.
+
+    >>> from ddtorch import sweep
+    >>> sweep(model=NTK(), width=3, data__n=10)[["params", "threshold"]].values.tolist()
+    [[235, 100]]
+    """
 
     lacks: ClassVar[tuple[str, ...]] = ("intercept", "pool", "tasks")
 
@@ -28,58 +37,79 @@ class NTK(Architecture, LinearModel):
     def batches_trials(self) -> bool:
         return False
 
-    def rows(self, point: Point) -> int:
-        return self.threshold(point)
+    def rows(self, setup: Setup) -> int:
+        return self.threshold(setup)
 
-    def check(self, point: Point) -> None:
-        super().check(point)
+    def check(self, setup: Setup) -> None:
+        super().check(setup)
         require(
-            point.source.outputs == 1 or not (point.loo or point.ridge == "loo"),
+            setup.source.outputs == 1 or not (setup.loo or setup.ridge == "loo"),
             "Leave-one-out with model=ntk needs data with one output.",
         )
 
-    def _tangent(
-        self, module: torch.nn.Module, inputs: torch.Tensor, frame: State
+    def tangent(
+        self,
+        network: torch.nn.Module,
+        inputs: torch.Tensor,
+        shift: torch.Tensor,
+        spread: torch.Tensor,
     ) -> tuple[Columns, torch.Tensor]:
-        """The Jacobian on centred inputs, and the (1, rows, k) predictions at θ₀."""
+        """The Jacobian on centred inputs, and the (rows, outputs) predictions at θ₀."""
         from ddtorch.features.jacobian import Jacobian, TwoLayerJacobian
 
         with torch.no_grad():
-            start = module(inputs) * (self.output_scale is None)
-        kind = Jacobian if self.network else TwoLayerJacobian
-        gain = (self.output_scale or 1.0) * float(frame["spread"])
-        return kind(module, inputs, start.shape[1], gain), (
-            start * frame["spread"] + frame["shift"]
-        )[None]
-
-    def _start(self, problem: Problem, width: int, fakes: int) -> tuple[torch.nn.Module, State]:
-        sizes = width, fakes + problem.inputs.count, problem.targets.shape[2]
-        return self.build(problem.draws, *sizes).eval(), Frame.of(problem, fakes).first_trial()
+            start = network(inputs) * (self.output_scale is None)
+        kind = TwoLayerJacobian if self.is_two_layer else Jacobian
+        gain = (self.output_scale or 1.0) * float(spread)
+        return kind(network, inputs, start.shape[1], gain), start * spread + shift
 
     def design(self, problem: Problem, width: int, fakes: int, fakes_last: bool = False) -> Design:
-        module, frame = self._start(problem, width, fakes)
+        network = self.initial_layers(problem, width, fakes).eval()
+        centre, *units = Frame.of(problem, fakes).first_trial().values()
         (train, fitted), (test, offset) = (
-            self._tangent(
-                module, problem.padded_inputs(fakes, test=held)[0] - frame["centre"], frame
-            )
+            self.tangent(network, problem.padded_inputs(fakes, test=held)[0] - centre, *units)
             for held in (False, True)
         )
         residuals = (problem.targets - fitted).reshape(1, -1, 1)
-        return Design(problem, train, residuals, lambda: test, fakes, offset=offset)
+        return Design(problem, train, residuals, lambda: test, fakes, offset=offset[None])
+
+    def _around(self, network: torch.nn.Module, frame: State, **training: Any) -> FeatureNet:
+        from ddtorch.nn.tangent import TangentNet
+
+        own = {name: frame[name] for name in ("centre", "shift", "spread")}
+        return TangentNet(network.eval(), self.tangent, own, loss=self.loss, **training)
+
+    def module(self, problem: Problem, setup: Setup, **training: Any) -> FeatureNet:
+        network = self.initial_layers(problem, setup.width, setup.fake_features)
+        frame = Frame.of(problem, setup.fake_features).first_trial()
+        return self._around(network, frame, **training)
 
     def export(self, design: Design, width: int, weights: torch.Tensor) -> State:
-        module, frame = self._start(design.problem, width, design.fakes)
-        return {"width": width, "initial": dict(module.state_dict()), "step": weights[0], **frame}
+        initial = dict(self.initial_layers(design.problem, width, design.fakes).state_dict())
+        sizes = self.saved_sizes(design.problem, width, design.fakes)
+        return {**sizes, "initial": initial, "step": weights[0]}
+
+    def restore(self, state: State, inputs: int) -> FeatureNet:
+        module = self._around(self.saved_layers(state, "initial"), state)
+        module.set_weight(state["step"][:, 0])
+        return module
 
     def predict(self, state: State, inputs: torch.Tensor) -> torch.Tensor:
-        module = self.restored(state, "initial")
-        jacobian, start = self._tangent(module, self.framed(state, inputs), state)
-        return start[0] + jacobian.times(state["step"][None]).view_as(start[0])
+        fakes = state["centre"].shape[1] - inputs.shape[1]
+        with torch.no_grad():
+            module = self.restore(state, inputs.shape[1])
+            predictions: torch.Tensor = module(torch.nn.functional.pad(inputs, (fakes, 0)))
+        return predictions
 
 
 @dataclass(frozen=True, kw_only=True)
 class Frozen(FeatureModel):
-    """The hidden units that `mlp` starts from, with only the output layer fitted."""
+    """The hidden units that `MLP` starts from, with only the output layer fitted.
+
+    >>> from ddtorch import sweep
+    >>> sweep(model=Frozen(), width=[10, 20], data__n=15).params.tolist()
+    [10, 20]
+    """
 
     nested: ClassVar[bool] = False  # the initial weights' scale depends on the width
     lacks: ClassVar[tuple[str, ...]] = ("tasks",)
@@ -89,13 +119,12 @@ class Frozen(FeatureModel):
     def default_width(self, data: Data) -> int:
         return 100
 
-    def memory(self, point: Point) -> int:
-        return point.width * point.source.inputs
+    def memory(self, setup: Setup) -> int:
+        return setup.width * setup.source.inputs
 
     def drawn(self, problem: Problem, width: int) -> Columns:
         weights = first_layer(problem.draws, problem.inputs.count, width)
         return Columns.of(torch.cat([weights, -Frame.of(problem, 0).centre @ weights], 1))
 
     def features(self, inputs: torch.Tensor, drawn: torch.Tensor) -> torch.Tensor:
-        activated: torch.Tensor = getattr(affine(inputs, drawn), f"{self.activation}_")()
-        return activated
+        return activated(affine(inputs, drawn), self.activation)

@@ -2,25 +2,21 @@
 
 from __future__ import annotations
 
-import math
-from dataclasses import dataclass
-from typing import TYPE_CHECKING, Literal
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
 
 from ddtorch.data import MNIST, Problem
 from ddtorch.data.covariance import arc_cosine
+from ddtorch.features import random
 from ddtorch.lazy import torch
-from ddtorch.models.base import FeatureModel
+from ddtorch.models.base import Setup
+from ddtorch.models.linear import FeatureModel
 from ddtorch.settings import require, setting
 
 if TYPE_CHECKING:
-    from ddtorch.experiment import Point
-
-
-def affine(inputs: torch.Tensor, drawn: torch.Tensor) -> torch.Tensor:
-    """wᵀz + b, where the last row of `drawn` is b."""
-    return (inputs @ drawn[:, :-1]).add_(drawn[:, -1:])
+    from ddtorch.nn import FeatureNet
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -32,12 +28,13 @@ class RandomFeatures(FeatureModel):
     def scale(self, params: int) -> float:
         return float(params**-0.5)
 
-    def memory(self, point: Point) -> int:
-        return point.width * point.source.inputs + 4 * point.n**2 * self.kernel_limit
+    def memory(self, setup: Setup) -> int:
+        return setup.width * setup.source.inputs + 4 * setup.n**2 * self.kernel_limit
 
-    def check(self, point: Point) -> None:
+    def check(self, setup: Setup) -> None:
+        super().check(setup)
         require(
-            not self.kernel_limit or (point.tasks == 1 and isinstance(point.ridge, float)),
+            not self.kernel_limit or (setup.tasks == 1 and isinstance(setup.ridge, float)),
             "model.kernel_limit needs one task and a number for ridge.",
         )
 
@@ -45,10 +42,35 @@ class RandomFeatures(FeatureModel):
         """The limit of the features' inner products: (T, rows of left, rows of right)."""
         raise NotImplementedError
 
+    @property
+    def net_arguments(self) -> dict[str, Any] | None:
+        """Those that make `RandomFeatureNet` these features; None for a subclass's own."""
+        return None
+
+    def net(
+        self, drawn: torch.Tensor, inputs: int, outputs: int, fakes: int, **options: Any
+    ) -> FeatureNet:
+        from ddtorch.nn import RandomFeatureNet
+
+        if self.net_arguments is None:
+            return super().net(drawn, inputs, outputs, fakes, **options)
+        options = {**self.net_arguments, "fake_features": fakes, **options}
+        net = RandomFeatureNet(inputs, outputs, drawn.shape[1], **options)
+        net.drawn.copy_(drawn)
+        return net
+
 
 @dataclass(frozen=True, kw_only=True)
 class RFF(RandomFeatures):
-    """√(2/p) cos(wᵀz + b), with w ~ N(0, I/bandwidth²) and b uniform on [0, 2π)."""
+    """√(2/p) cos(wᵀz + b), with w ~ N(0, I/bandwidth²) and b uniform on [0, 2π).
+
+    As the width grows, it tends to Gaussian kernel regression.
+
+    >>> from ddtorch import sweep
+    >>> rows = sweep(model=RFF(), width=[20, 50, 500], data__n=50)
+    >>> int(rows.width[rows.test_mse.idxmax()])
+    50
+    """
 
     bandwidth: float | None = setting(
         None, "null: 5 on MNIST, else half the median distance between inputs", above=0
@@ -57,17 +79,23 @@ class RFF(RandomFeatures):
     def _bandwidth(self, problem: Problem) -> float:
         if self.bandwidth or type(problem.data) is MNIST:
             return self.bandwidth or 5.0
-        distances = torch.pdist(problem.typical_inputs)
-        return float(distances[distances > 0].median().nan_to_num(2.0)) / 2
+        return random.median_bandwidth(problem.typical_inputs)
+
+    @property
+    def net_arguments(self) -> dict[str, Any] | None:
+        return {"bandwidth": self.bandwidth} if type(self) is RFF else None
+
+    def module(self, problem: Problem, setup: Setup, **training: Any) -> FeatureNet:
+        return super(RFF, replace(self, bandwidth=self._bandwidth(problem))).module(
+            problem, setup, **training
+        )
 
     def draw(self, problem: Problem, start: int, stop: int) -> torch.Tensor:
-        draws = problem.draws.across_tasks
-        directions = draws.matrix("features", problem.inputs.count, start, stop)
-        phases = (draws.matrix("phases", 1, start, stop, "uniform") / math.sqrt(3) + 1) * math.pi
-        return torch.cat([directions.div_(self._bandwidth(problem)), phases], 1)
+        draws, inputs = problem.draws.across_tasks, problem.inputs.count
+        return random.draw_fourier(draws, inputs, start, stop, self._bandwidth(problem))
 
     def features(self, inputs: torch.Tensor, drawn: torch.Tensor) -> torch.Tensor:
-        return affine(inputs, drawn).cos_().mul_(math.sqrt(2))
+        return random.fourier(inputs, drawn)
 
     def kernel(self, problem: Problem, left: torch.Tensor, right: torch.Tensor) -> torch.Tensor:
         distances = torch.cdist(left, right).div_(self._bandwidth(problem))
@@ -76,26 +104,31 @@ class RFF(RandomFeatures):
 
 @dataclass(frozen=True, kw_only=True)
 class ReLU(RandomFeatures):
-    """φ(wᵀz)/√p, with w uniform on the unit sphere."""
+    """φ(wᵀz)/√p, with w uniform on the unit sphere.
+
+    >>> from ddtorch import sweep
+    >>> bool(sweep(model=ReLU(), width=200, data__n=50).train_mse[0] < 1e-12)
+    True
+    """
 
     activation: Literal["relu", "tanh", "abs"] = setting("relu", "φ")
 
-    def check(self, point: Point) -> None:
-        super().check(point)
+    def check(self, setup: Setup) -> None:
+        super().check(setup)
         require(
             not self.kernel_limit or self.activation != "tanh",
             "model.kernel_limit has no closed form for tanh. Use model.activation=relu or abs.",
         )
 
     def draw(self, problem: Problem, start: int, stop: int) -> torch.Tensor:
-        directions = problem.draws.across_tasks.matrix(
-            "features", problem.inputs.count, start, stop
-        )
-        return directions.div_(directions.square().sum(1, keepdim=True).sqrt())
+        return random.draw_directions(problem.draws.across_tasks, problem.inputs.count, start, stop)
+
+    @property
+    def net_arguments(self) -> dict[str, Any] | None:
+        return {"features": self.activation} if type(self) is ReLU else None
 
     def features(self, inputs: torch.Tensor, drawn: torch.Tensor) -> torch.Tensor:
-        activated: torch.Tensor = getattr(inputs @ drawn, f"{self.activation}_")()
-        return activated
+        return random.activated(inputs @ drawn, self.activation)
 
     def kernel(self, problem: Problem, left: torch.Tensor, right: torch.Tensor) -> torch.Tensor:
         lengths = left.norm(dim=2)[:, :, None] * right.norm(dim=2)[:, None]

@@ -6,17 +6,14 @@ import math
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 
 from ddtorch.data import Data
 from ddtorch.lazy import torch
-from ddtorch.models.base import Model, State
+from ddtorch.models.base import Model, Setup, State
 from ddtorch.settings import require, setting
-
-if TYPE_CHECKING:
-    from ddtorch.experiment import Point
 
 MAX_TREES = 10**6
 
@@ -63,7 +60,7 @@ class Ensemble(Model):
     default_solver: ClassVar[str] = "ddtorch.solvers.Grow"
     lacks: ClassVar[tuple[str, ...]] = (*Model.lacks, "ridge")
 
-    def size(self, point: Point) -> tuple[int, int]:
+    def size(self, setup: Setup) -> tuple[int, int]:
         """Leaves in a tree, and trees."""
         raise NotImplementedError
 
@@ -77,11 +74,11 @@ class Ensemble(Model):
     def batches_trials(self) -> bool:
         return False
 
-    def params(self, point: Point) -> int:
-        return math.prod(self.size(point))
+    def params(self, setup: Setup) -> int:
+        return math.prod(self.size(setup))
 
-    def check(self, point: Point) -> None:
-        trees = self.size(point)[1]
+    def check(self, setup: Setup) -> None:
+        trees = self.size(setup)[1]
         require(
             trees <= MAX_TREES,
             f"This needs {trees:,} trees, and the limit is {MAX_TREES:,}. Lower width.",
@@ -101,12 +98,16 @@ class Forest(Ensemble):
     """Averaged regression trees, with √d features to a split and no bootstrap.
 
     `width` counts all the leaves: one tree grows to n of them, and then more trees are added.
+
+    >>> from ddtorch import sweep
+    >>> sweep(model=Forest(), width=[30, 300], data__n=30).train_mse.tolist()
+    [0.0, 0.0]
     """
 
     trees: int | None = setting(None, "a fixed count; width is then each tree's leaves", least=1)
 
-    def size(self, point: Point) -> tuple[int, int]:
-        return min(point.width, point.n), self.trees or max(1, point.width // point.n)
+    def size(self, setup: Setup) -> tuple[int, int]:
+        return min(setup.width, setup.n), self.trees or max(1, setup.width // setup.n)
 
     def members(
         self, inputs: np.ndarray, targets: np.ndarray, leaves: int, seeds: Sequence[int]
@@ -122,17 +123,22 @@ class Forest(Ensemble):
 @dataclass(frozen=True, kw_only=True)
 class Boosting(Ensemble):
     """Least-squares boosting. `width` counts all the leaves: one model grows to `rounds` trees,
-    and then whole models are averaged."""
+    and then whole models are averaged.
+
+    >>> from ddtorch import sweep
+    >>> sweep(model=Boosting(), width=[10, 100], data__n=50).train_mse.is_monotonic_decreasing
+    True
+    """
 
     leaves: int = setting(10, "in each tree", least=2)
     rate: float = setting(0.85, "share of each tree's fit that is kept", above=0, most=1)
     rounds: int = setting(200, "trees in a finished model", least=1)
 
-    def size(self, point: Point) -> tuple[int, int]:
-        trees = max(1, point.width // self.leaves)
+    def size(self, setup: Setup) -> tuple[int, int]:
+        trees = max(1, setup.width // self.leaves)
         return self.leaves, trees if trees < self.rounds else trees - trees % self.rounds
 
-    def threshold(self, point: Point) -> int:
+    def threshold(self, setup: Setup) -> int:
         return self.leaves * self.rounds
 
     def members(
@@ -153,6 +159,10 @@ class AdaBoost(Ensemble):
     """Multi-class AdaBoost (SAMME). `width` counts the rounds.
 
     A tree that makes no mistake does not end the run: it votes as if half a sample were wrong.
+
+    >>> from ddtorch import sweep
+    >>> sweep(model=AdaBoost(depth=2), width=[1, 20], data__n=50).params.tolist()
+    [4, 80]
     """
 
     depth: int = setting(1, "of each tree: 1 is a stump", least=1, most=60)
@@ -160,16 +170,16 @@ class AdaBoost(Ensemble):
     def default_width(self, data: Data) -> int:
         return 100
 
-    def size(self, point: Point) -> tuple[int, int]:
-        return min(2**self.depth, point.n), point.width
+    def size(self, setup: Setup) -> tuple[int, int]:
+        return min(2**self.depth, setup.n), setup.width
 
-    def threshold(self, point: Point) -> int:
+    def threshold(self, setup: Setup) -> int:
         return 0
 
-    def check(self, point: Point) -> None:
-        super().check(point)
+    def check(self, setup: Setup) -> None:
+        super().check(setup)
         require(
-            point.source.has_classes, "model=adaboost needs data with classes. Use model=boosting."
+            setup.source.has_classes, "model=adaboost needs data with classes. Use model=boosting."
         )
 
     def members(

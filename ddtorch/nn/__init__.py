@@ -1,1 +1,25 @@
-"""Networks as torch modules."""
+"""The models as Lightning modules, for your own Trainer, DataLoader, callbacks and logger.
+
+They define what a sweep computes. The engines are faster ways to the same numbers.
+"""
+
+from typing import TYPE_CHECKING
+
+from ddtorch.lazy import on_first_use
+
+_HOMES = {
+    "FeatureNet": "linear",
+    "LinearNet": "linear",
+    "Net": "base",
+    "Network": "network",
+    "RandomFeatureNet": "linear",
+    "TwoLayerNet": "network",
+}
+__all__ = ["FeatureNet", "LinearNet", "Net", "Network", "RandomFeatureNet", "TwoLayerNet"]
+
+if TYPE_CHECKING:
+    from ddtorch.nn.base import Net
+    from ddtorch.nn.linear import FeatureNet, LinearNet, RandomFeatureNet
+    from ddtorch.nn.network import Network, TwoLayerNet
+else:
+    __getattr__ = on_first_use(__name__, _HOMES)  # Lightning takes seconds to import

@@ -1,6 +1,13 @@
-"""Torch optimisers for least squares whose `step(count)` takes many iterations at once."""
+"""Two torch optimisers for least squares, for a plain loop or for the modules of `ddtorch.nn`."""
 
-from ddtorch.optim.cocoa import CoCoA
-from ddtorch.optim.leap import LeapingGD
+from typing import TYPE_CHECKING
+
+from ddtorch.lazy import on_first_use
 
 __all__ = ["CoCoA", "LeapingGD"]
+
+if TYPE_CHECKING:
+    from ddtorch.optim.cocoa import CoCoA
+    from ddtorch.optim.leap import LeapingGD
+else:
+    __getattr__ = on_first_use(__name__, {"CoCoA": "cocoa", "LeapingGD": "leap"})

@@ -2,101 +2,184 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
-from typing import Any
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any, Literal
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from ddtorch.draws import Draws
-from ddtorch.linalg.nodes import ExactNodes, InexactNodes, Nodes
+from ddtorch.linalg.columns import product
+from ddtorch.linalg.nodes import CoordinateNodes, Damping, ExactNodes, Nodes, SGDNodes
+from ddtorch.linalg.partition import checked_damping
+from ddtorch.optim.least_squares import LeastSquaresOptimizer, same
+from ddtorch.settings import require
+
+_LOCAL: dict[str, type[Nodes]] = {
+    "exact": ExactNodes,
+    "coordinate": CoordinateNodes,
+    "sgd": SGDNodes,
+}
 
 
-@dataclass(frozen=True)
-class Faults:
-    """What goes wrong in each round. A node's faults do not depend on which process runs it."""
+class CoCoA(LeastSquaresOptimizer):
+    """Least squares with the parameters split into K blocks that share only the residual.
 
-    draws: Draws
-    visit: int  # which stage of a task sequence this is
-    nodes: range  # this process's
-    dropout: float = 0.0
-    message_noise: float = 0.0
-    picks: tuple[int, int] | None = None  # local steps and batch size, for inexact nodes
+    Each tensor in `params` is a block x_k, and gets a parameter group of its own, which holds
+    `aggregation` (φ), `sigma` (σ′) and `ridge` (λ). `step()` is one round:
 
-    def apply(self, solver: Nodes, residual: Tensor, round_: int) -> Tensor:
-        """This process's message in the given round."""
-        streams = [
-            self.draws.generators(f"node {k} visit {self.visit}", round_) for k in self.nodes
-        ]
+    1. `aggregate` subtracts the blocks' last messages from the shared residual r = y − Ax.
+    2. `local_step` moves every block by φ(σ′A_kᵀA_k + λI)⁺(A_kᵀr − λx_k). A block's message is
+       the change in its own predictions A_k x_k.
 
-        def drawn(draw: Callable[[Any], Any]) -> Tensor:
-            return self.draws.tensor(
-                np.array([[draw(rng) for rng in node] for node in streams])
-            ).transpose(0, 1)
+    By default φ = 1/K, which averages the updates, and σ′ = φK, which never diverges. Parameters
+    and groups may be changed between steps. With `distributed`, the blocks here are this rank's
+    alone, and a round's aggregation is one all-reduce of rows × outputs numbers.
 
-        active = (drawn(lambda rng: rng.random()) >= self.dropout).to(residual)
-        if isinstance(solver, InexactNodes):
-            solver.picks = drawn(lambda rng: rng.random(self.picks))
-        message = solver.update(residual, active)
-        if self.message_noise:
-            noise = drawn(lambda rng: rng.standard_normal(residual.shape[1:]))
-            message = message + self.message_noise * (noise * active[..., None, None]).sum(1)
-        return message
+    The network can be imperfect. With `local` set to "coordinate" or "sgd", a node takes only
+    `local_steps` random steps on its problem. It misses a round with the probability `dropout`,
+    and its message gets noise of standard deviation `message_noise`. These draws depend on
+    `seed`, `trials` and `visit`, and not on which process runs the node.
 
-
-class CoCoA(torch.optim.Optimizer):
-    """One parameter group per block of weights, each (T, p_k, 1, k).
-
-    In a round every block updates itself from the shared residual r = y − Ax, and `aggregate`
-    then subtracts the sum of their messages from r. With `distributed`, the blocks here are only
-    this rank's, and that sum is one all-reduce of n × outputs numbers for each trial.
+    >>> import torch
+    >>> A, y = torch.tensor([[1.0, 0.0, 2.0], [0.0, 1.0, 1.0]]), torch.tensor([3.0, 2.0])
+    >>> blocks = [torch.zeros(2), torch.zeros(1)]
+    >>> optimizer = CoCoA(blocks)
+    >>> optimizer.set_problem(A, y)
+    >>> for _ in range(30):
+    ...     optimizer.step()
+    >>> A @ torch.cat(blocks)
+    tensor([3., 2.])
     """
 
     def __init__(
         self,
-        blocks: Sequence[Tensor],
-        nodes: Nodes,
-        residual: Tensor,
-        faults: Faults | None = None,
+        params: Iterable[Tensor] | Iterable[dict[str, Any]],
+        aggregation: float | None = None,
+        sigma: float | None = None,
+        ridge: float | Tensor = 0.0,
+        *,
         distributed: bool = False,
+        local: Literal["exact", "coordinate", "sgd"] = "exact",
+        local_steps: int = 10,
+        dropout: float = 0.0,
+        message_noise: float = 0.0,
+        seed: int = 0,
+        trials: Sequence[int] | None = None,
+        visit: int = 0,
     ) -> None:
-        super().__init__([{"params": [block]} for block in blocks], {})
-        self.nodes, self.faults, self.distributed = nodes, faults, distributed
-        self.state["shared"] = {"residual": residual, "round": 0}  # type: ignore[index]
+        require(local in _LOCAL, f"local={local} must be one of {', '.join(_LOCAL)}.")
+        groups: list[Any] = [
+            each if isinstance(each, dict) else {"params": [each]} for each in params
+        ]
+        counts, rank = [len(groups)], 0
+        if distributed:
+            counts, rank = [0] * torch.distributed.get_world_size(), torch.distributed.get_rank()
+            torch.distributed.all_gather_object(counts, len(groups))
+        self.node_numbers = range(sum(counts[:rank]), sum(counts[: rank + 1]))
+        for group in groups:
+            given = group.get("aggregation", aggregation), group.get("sigma", sigma)
+            group["aggregation"], group["sigma"] = checked_damping(sum(counts), *given)
+        super().__init__(groups, {"ridge": ridge})
+        self.distributed, self.local, self.local_steps = distributed, local, local_steps
+        self.dropout, self.message_noise = dropout, message_noise
+        self.seed, self.trials, self.visit = seed, trials, visit
+        self._nodes: Nodes | None = None
 
     @property
     def shared(self) -> dict[str, Any]:
+        """The `residual`, this process's unsent `message`, the `weights` that those two stand
+        for, and the number of the `round`. It is what `state_dict` saves."""
         shared: dict[str, Any] = self.state["shared"]  # type: ignore[index]
         return shared
 
-    def aggregate(self, message: Tensor) -> None:
-        if self.distributed:
-            message = message.contiguous()
-            torch.distributed.all_reduce(message)
-        self.shared["residual"] = self.shared["residual"] - message
+    def restart(self, visit: int = 0) -> None:
+        """Forget the residual and the rounds so far, but keep the factorisations."""
+        self.shared.clear()
+        self.visit = visit
 
-    @torch.no_grad()
-    def step(self, closure: Callable[[], Any] | None = None, count: int = 1) -> None:  # type: ignore[override]
-        if closure:
-            closure()
-        shared, nodes = self.shared, self.nodes
-        if isinstance(nodes, ExactNodes) and not self.faults and not self.distributed:
-            self.aggregate(nodes.run(shared["residual"], count))
+    def _forget_problem(self) -> None:
+        if self._nodes:  # before the first step, the state may be a checkpoint's
+            self.shared.pop("residual", None)
+        self._nodes = None
+
+    def _read_parameters(self) -> Nodes:
+        """Bring the nodes and the message up to date with the parameters and their groups."""
+        shared, weights = self.shared, self._weights()
+        damping = Damping(*map(self._group_values, Damping._fields))
+        if "residual" not in shared:
+            zeros = [torch.zeros_like(block) for block in weights]
+            message = torch.zeros_like(self.targets)
+            shared.update(residual=self.targets, message=message, weights=zeros)
+            shared.setdefault("round", 0)
+            if self._nodes:
+                self._nodes.load(zeros)
+        for key in ("residual", "message"):
+            shared[key] = shared[key].to(self.targets)
+        known = [block.to(self.targets) for block in shared["weights"]]
+        changed = not same(weights, known)
+        if changed:
+            for block, now, then in zip(self.blocks, weights, known, strict=True):
+                shared["message"] = shared["message"] + product(block, now - then)
+        if self._nodes is None or not same(damping, self._nodes.damping):
+            self._nodes = _LOCAL[self.local](self.blocks, weights, damping)
+        elif changed:
+            self._nodes.load(weights)
+        return self._nodes
+
+    def aggregate(self) -> None:
+        """Subtract every block's message from the shared residual."""
+        message = self.shared["message"].contiguous()
+        if self.distributed:
+            torch.distributed.all_reduce(message)
+        residual = self.shared["residual"] - message
+        self.shared.update(residual=residual, message=torch.zeros_like(message))
+
+    def local_step(self, nodes: Nodes) -> None:
+        """Let each block solve its own problem against the shared residual."""
+        residual = self.shared["residual"]
+        if self.is_faultless:
+            self.shared["message"] = nodes.update(residual)
+            return
+        trials = tuple(self.trials or range(len(residual)))
+        draws, round_ = Draws(self.seed, trials, str(residual.device)), self.shared["round"]
+        streams = [
+            draws.generators(f"node {node} visit {self.visit}", round_)
+            for node in self.node_numbers
+        ]
+
+        def drawn(draw: Callable[[np.random.Generator], Any]) -> Tensor:
+            by_node = np.array([[draw(rng) for rng in node] for node in streams])
+            return draws.tensor(by_node).transpose(0, 1)
+
+        active = (drawn(lambda rng: rng.random()) >= self.dropout).to(residual)
+        picks = drawn(lambda rng: rng.random((self.local_steps, nodes.picks_per_step)))
+        message = nodes.update(residual, active, picks)
+        if self.message_noise:
+            noise = drawn(lambda rng: rng.standard_normal(residual.shape[1:]))
+            message = message + self.message_noise * (noise * active[..., None, None]).sum(1)
+        self.shared["message"] = message
+
+    @property
+    def is_faultless(self) -> bool:
+        return self.local == "exact" and not self.dropout and not self.message_noise
+
+    def _advance(self, count: int | None) -> None:
+        nodes, rounds = self._read_parameters(), 1 if count is None else count
+        if rounds > 1 and self.is_faultless and not self.distributed:
+            self.aggregate()
+            self.shared["message"] = nodes.run(self.shared["residual"], rounds)
+            self.shared["round"] += rounds
         else:
-            for round_ in range(shared["round"], shared["round"] + count):
-                residual, faults = shared["residual"], self.faults
-                self.aggregate(
-                    faults.apply(nodes, residual, round_) if faults else nodes.update(residual)
-                )
-        shared["round"] += count
-        for group, weights in zip(self.param_groups, nodes.weights(), strict=True):
-            group["params"][0].copy_(weights[:, :, None])
+            for _ in range(rounds):
+                self.aggregate()
+                self.local_step(nodes)
+                self.shared["round"] += 1
+        self._write(nodes.weights())
+        self.shared["weights"] = self._weights()
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
-        """Load the weights into their parameters first."""
-        device = self.shared["residual"].device
         super().load_state_dict(state_dict)
-        self.shared["residual"] = self.shared["residual"].to(device)
-        self.nodes.load([group["params"][0].detach()[:, :, 0] for group in self.param_groups])
+        self.state["shared"] = dict(self.shared)  # type: ignore[index]
+        self._nodes = None

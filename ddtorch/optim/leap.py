@@ -2,69 +2,75 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
-from typing import Any
+from collections.abc import Iterable
 
-import torch
 from torch import Tensor
 
-from ddtorch.linalg.spectrum import Spectrum, repeated_steps
+from ddtorch.linalg.columns import Columns
+from ddtorch.linalg.spectrum import Spectrum
+from ddtorch.linalg.trajectory import Trajectory
+from ddtorch.optim.least_squares import LeastSquaresOptimizer, same
+from ddtorch.settings import require
 
 
-class LeapingGD(torch.optim.Optimizer):
-    """`count` exact steps of gradient descent on (‖y − Ax‖² + λ‖x‖²)/n in one call.
+class LeapingGD(LeastSquaresOptimizer):
+    """Plain gradient descent on (‖y − Ax‖² + λ‖x‖²)/n that takes any number of steps at once.
 
-    In the Hessian's eigenvectors, whose eigenvalues are h = 2(s² + λ)/n, `count` steps move x by
-    −(1 − (1 − ηh)^count)/h times the gradient. The gradient is formed from the residual in those
-    coordinates: rounding in Aᵀ(Ax − y) would be divided by the smallest h.
+    Near the interpolation threshold, gradient descent needs billions of steps. On a quadratic
+    loss they have a closed form, so each call to `step()` doubles the steps taken: 1, 3, 7, 15,
+    and so on, up to `steps`. `step(count=k)` takes exactly k. From zero, it ends at the ridge or
+    minimum-norm solution.
 
-    `weights` is (T, p, 1, k) and `ridge` is (T,). The default step is 0.9/max h in each trial.
+    `params` is one tensor. `lr` defaults to 0.9 over the largest curvature, and n is `samples`,
+    by default the number of rows.
+
+    >>> import torch
+    >>> A, y = torch.tensor([[1.0, 1.0]]), torch.tensor([2.0])
+    >>> x = torch.zeros(2)
+    >>> optimizer = LeapingGD([x])
+    >>> optimizer.set_problem(A, y)
+    >>> for _ in range(10):
+    ...     optimizer.step()
+    >>> x, optimizer.steps_taken
+    (tensor([1., 1.]), 1023)
     """
 
     def __init__(
         self,
-        weights: Tensor,
-        spectrum: Spectrum,
-        y: Tensor,
-        ridge: Tensor,
-        n: int,
-        lr: float | None,
+        params: Iterable[Tensor],
+        lr: float | None = None,
+        ridge: float = 0.0,
+        steps: int | None = None,
+        samples: int | None = None,
     ) -> None:
-        super().__init__([weights], {})
-        self.spectrum = spectrum
-        values, penalty = spectrum.values[..., None, None], ridge[:, None, None, None]
-        curvature = 2 * (values**2 + penalty) / n
-        stable = 0.9 / curvature[:, :1].clamp(min=1e-300)
-        self.lr = step = stable if lr is None else torch.full_like(stable, lr)
-        self.rates, self.unseen_rate = step * curvature, step * 2 * penalty / n
-        self.pull = step * 2 / n * values * (spectrum.left.mT @ y)[:, :, None]
-        self.coordinates, self.unseen = torch.zeros_like(self.pull), weights.detach().clone()
-        if weights.any():
-            self.coordinates = spectrum.to_coordinates(self.unseen)
-            self.unseen -= spectrum.to_weights(self.coordinates)
+        super().__init__(params, {"lr": lr, "ridge": ridge, "steps": steps, "taken": 0.0})
+        require(len(self.parameters) == 1, "LeapingGD takes one tensor of weights.")
+        self.samples = samples
+        self._forget_problem()
 
     @property
-    def steps_to_converge(self) -> float:
-        """Until the slowest mode has shrunk to rounding level."""
-        rates = torch.cat([self.rates.flatten(), self.unseen_rate.flatten()])
-        speeds = torch.minimum(rates, (2 - rates).abs())
-        return 37 / float(speeds[speeds > 0].min().clamp(max=1)) if speeds.any() else 1
+    def steps_taken(self) -> int:
+        """The gradient steps so far."""
+        return int(self.param_groups[0]["taken"])
 
-    def _moved(self, counts: Sequence[int]) -> tuple[Tensor, Tensor]:
-        steps = self.rates.new_tensor([float(count) for count in counts])[:, None]
-        slope = self.pull - self.rates * self.coordinates
-        left = 1 - self.unseen_rate * repeated_steps(self.unseen_rate, steps)
-        return self.coordinates + repeated_steps(self.rates, steps) * slope, self.unseen * left
+    def _forget_problem(self) -> None:
+        self._spectrum: Spectrum | None = None
+        self._left_at: list[Tensor] = []
 
-    def after(self, counts: Sequence[int]) -> Tensor:
-        """The (T, p, len(counts), k) weights that so many more steps would reach."""
-        coordinates, unseen = self._moved(counts)
-        return unseen + self.spectrum.to_weights(coordinates)
-
-    @torch.no_grad()
-    def step(self, closure: Callable[[], Any] | None = None, count: int = 1) -> None:  # type: ignore[override]
-        if closure:
-            closure()
-        self.coordinates, self.unseen = self._moved([count])
-        weights = self.unseen + self.spectrum.to_weights(self.coordinates)
-        self.param_groups[0]["params"][0].copy_(weights)
+    def _advance(self, count: int | None) -> None:
+        (group,), (weights,), y = self.param_groups, self._weights(), self.targets
+        self._spectrum = self._spectrum or Spectrum.of(Columns.of(self.blocks[0]), y)
+        keys = ["ridge"] if group["lr"] is None else ["ridge", "lr"]
+        values = [self._group_values(key)[:, 0] for key in keys]
+        # Starting anew from the parameters would round the coordinates of the weakest modes.
+        if not same([weights, *values], self._left_at):
+            n, (ridge, *lr) = self.samples or y.shape[1], values
+            self._path = Trajectory(weights[:, :, None], self._spectrum, y, ridge, n, *lr)
+            self._along = 0
+        if count is None:
+            last = group["steps"] or self.steps_taken - self._along + self._path.steps_to_converge
+            count = max(0, min(self.steps_taken + 1, last - self.steps_taken))
+        self._along += count
+        group["taken"] += float(count)  # a checkpoint cannot hold an integer past 2⁶³
+        self._write([self._path.after([self._along])[:, :, 0]])
+        self._left_at = [*self._weights(), *values]

@@ -1,21 +1,22 @@
 """What is drawn over the measurements: each formula attaches itself to the rows it applies to."""
 
-from ddtorch.job import Job
+from ddtorch.engines.workspace import Workspace
 from ddtorch.overlay import centralised, kernel, partitioned, pool
 from ddtorch.overlay.rows import Overlay
+from ddtorch.scores.rows import Rows
 
 
-def attach(job: Job) -> None:
-    overlay, lead = Overlay(job), job.lead
+def attach(work: Workspace, rows: Rows) -> None:
+    overlay, lead = Overlay(work, rows), work.lead
     kernel.attach(overlay)
     if lead.bias_variance:
         centralised.measure_bias_variance(overlay)
-    predict(job)
+    predict(work, rows)
 
 
-def predict(job: Job) -> None:
+def predict(work: Workspace, rows: Rows) -> None:
     """Add the formulas' columns alone, which fits nothing."""
-    overlay, lead = Overlay(job), job.lead
+    overlay, lead = Overlay(work, rows), work.lead
     if not lead.theory:
         return
     if lead.pool:

@@ -17,26 +17,26 @@ from ddtorch.theory.numbers import ratio
 
 
 def _truth(overlay: Overlay) -> Truth:
-    truth = overlay.job.problem().truth
+    truth = overlay.work.problem().truth
     assert truth is not None
     return truth
 
 
 def _ridges(overlay: Overlay, position: int) -> np.ndarray:
     """(T,). A penalty tuned by leave-one-out tends to the optimal one."""
-    point, penalty = overlay.job.points[position], overlay.penalties[position]
+    point, penalty = overlay.work.points[position], overlay.penalties[position]
     if isinstance(penalty, str):
         return _truth(overlay).optimal_ridge(point.n, point.width, point.fake_features)
-    return np.full(len(overlay.job.trials), penalty)
+    return np.full(len(overlay.work.trials), penalty)
 
 
 def _put_decomposition(overlay: Overlay, index: list[int], risk: theory.Decomposition) -> None:
-    if overlay.job.lead.bias_variance:
+    if overlay.work.lead.bias_variance:
         overlay.put(index, theory_bias=risk.bias, theory_variance=risk.variance)
 
 
 def _isotropic(overlay: Overlay, index: list[int], *, ridgeless: bool) -> None:
-    truth, points = _truth(overlay), [overlay.job.points[j] for j in index]
+    truth, points = _truth(overlay), [overlay.work.points[j] for j in index]
     n, width, fakes = np.array([(p.n, p.width, p.fake_features) for p in points]).T
     powers = truth.included_power.cpu().numpy()
     law = powers[:, width], truth.missing_power.cpu().numpy()[:, width], truth.noise_var
@@ -65,14 +65,14 @@ def _isotropic(overlay: Overlay, index: list[int], *, ridgeless: bool) -> None:
     _put_decomposition(overlay, index, risk)
     fixed = np.array([isinstance(overlay.penalties[j], float) for j in index])
     if truth.gaussian and truth.coefficients.shape[2] == 1 and fixed.any():
-        bound = theory.ridge_bound(n, width + fakes, ridge, *law, overlay.job.lead.confidence)
+        bound = theory.ridge_bound(n, width + fakes, ridge, *law, overlay.work.lead.confidence)
         overlay.put(index, bound_mse=np.where(fixed, bound, np.nan))
 
 
 def _correlated(
     overlay: Overlay, position: int, ridge: np.ndarray, prior: torch.Tensor | None = None
 ) -> None:
-    truth, point = _truth(overlay), overlay.job.points[position]
+    truth, point = _truth(overlay), overlay.work.points[position]
     unexplained = truth.missing_power[:, point.width].cpu().numpy() + truth.noise_var
     if truth.root is not None and truth.gaussian and prior is None and not ridge.any():
         rank = int(truth.root.diagonal()[: point.width].count_nonzero()) + point.fake_features
@@ -94,7 +94,7 @@ def _correlated(
 
 
 def attach(overlay: Overlay) -> None:
-    job, index = overlay.job, overlay.ridge_solutions
+    work, index = overlay.work, overlay.ridge_solutions
     if _truth(overlay).root is None:
         for ridgeless in (True, False):
             if chosen := [j for j in index if (overlay.penalties[j] == 0) == ridgeless]:
@@ -102,28 +102,32 @@ def attach(overlay: Overlay) -> None:
     else:
         for position in index:
             _correlated(overlay, position, _ridges(overlay, position))
-    for position, point in enumerate(job.points):
+    for position, point in enumerate(work.points):
         # An assumed prior R Rᵀ with white noise is ridge on the features A R.
-        if isinstance(point.solver, LMMSE) and not point.solver.is_direct(point):
+        is_ridge = overlay.penalties[position] is not None
+        if type(point.solver) is LMMSE and not is_ridge:
             noise = point.solver.noise(point)
             if isinstance(noise, float):
-                root = job.draws.tensor(given_root(point.solver.prior, point.params))
+                root = work.draws.tensor(given_root(point.solver.prior, point.params))
+                overlay.reached[:, position] = overlay.rows.columns["status"][position] == "ok"
                 _correlated(overlay, position, np.array([noise]), root)
 
 
 def measure_bias_variance(overlay: Overlay) -> None:
     """Refit on the part of y that the included inputs explain. That fit is E[x̂ | A]: its error
     is the bias, and its distance from the fit on y is an unbiased estimate of the variance."""
-    job, truth = overlay.job, _truth(overlay)
-    problem = job.problem()
-    for position in overlay.ridge_solutions if "ridge_value" in job.scores else ():
-        point = job.points[position]
+    work, truth = overlay.work, _truth(overlay)
+    problem = work.problem()
+    for position in overlay.ridge_solutions if "ridge_value" in overlay.rows.columns else ():
+        point = work.points[position]
         n, width, fakes = point.n, point.width, point.fake_features
         real = problem.inputs.hold().block(0, width)[:, :n]
         clean = real @ truth.best_predictor(width)
         matrix = torch.cat([problem.fakes(0, fakes)[:, :n], real], 2)
         system = System(Columns.of(matrix), torch.cat([clean, problem.targets[:, :n] - clean], 2))
-        weights, _ = fit_one(system, job.draws.tensor(job.scores["ridge_value"][position]))
+        weights, _ = fit_one(
+            system, work.draws.tensor(overlay.rows.columns["ridge_value"][position])
+        )
         expected, scatter = weights[:, :, None].chunk(2, 3)
         bias = truth.included_error(
             expected[:, fakes:], torch.ones_like(expected[:1, fakes:])

@@ -7,7 +7,7 @@ from ddtorch.lazy import torch
 from ddtorch.linalg.system import EPS, trusted_cholesky
 from ddtorch.models.random_features import RandomFeatures
 from ddtorch.overlay.rows import Overlay
-from ddtorch.scoring import errors
+from ddtorch.scores.predictions import errors
 
 _ROWS_AT_ONCE = 1024
 
@@ -34,13 +34,15 @@ def _predictions(
 
 
 def attach(overlay: Overlay) -> None:
-    job, model = overlay.job, overlay.job.lead.model
+    work, model = overlay.work, overlay.work.lead.model
     if not isinstance(model, RandomFeatures) or not model.kernel_limit:
         return
     limits: dict[tuple[int, float], list[int]] = {}
-    for position, (point, penalty) in enumerate(zip(job.points, overlay.penalties, strict=True)):
+    for position, (point, penalty) in enumerate(zip(work.points, overlay.penalties, strict=True)):
         limits.setdefault((point.n, float(penalty or point.ridge)), []).append(position)
-    problem = job.problem()
+    problem = work.problem()
     for (n, ridge), index in limits.items():
-        predictions = _predictions(model, problem, n, ridge, job.lead.intercept)[:, :, None]
-        job.put(index, errors("kernel", predictions, problem.test[1], problem.data.has_classes))
+        predictions = _predictions(model, problem, n, ridge, work.lead.intercept)[:, :, None]
+        overlay.rows.put(
+            index, errors("kernel", predictions, problem.test[1], problem.data.has_classes)
+        )

@@ -3,18 +3,16 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
 
 import numpy as np
 
 from ddtorch import theory
 from ddtorch.data.truth import Truth
+from ddtorch.experiment import Point
 from ddtorch.linalg.partition import checked_damping
 from ddtorch.overlay.rows import Overlay
+from ddtorch.scores.rows import table_of
 from ddtorch.solvers import CoCoA
-
-if TYPE_CHECKING:
-    from ddtorch.experiment import Point
 
 
 def _single_round_blocks(point: Point, solver: CoCoA) -> tuple[int, ...] | None:
@@ -30,8 +28,8 @@ def _single_round_blocks(point: Point, solver: CoCoA) -> tuple[int, ...] | None:
 def _exact(
     overlay: Overlay, position: int, sizes: Sequence[int], truths: list[Truth], *, always: bool
 ) -> None:
-    job, point = overlay.job, overlay.job.points[position]
-    order, outputs = job.task_order, point.source.outputs
+    work, point = overlay.work, overlay.work.points[position]
+    order, outputs = work.task_order, point.source.outputs
     whole = np.stack(
         [truths[task].coefficients.mT.cpu().numpy() for task in order], 2
     )  # (T, k, tasks, d)
@@ -43,22 +41,16 @@ def _exact(
     overlay.put(
         [position], always=always, theory_mse=risks[:, -1].mean(1)[:, None], theory_kind="exact"
     )
-    if point.tasks > 1 and (always or overlay.converged[:, position].all()):
+    if point.tasks > 1 and (always or overlay.reached[:, position].all()):
         visits = np.arange(point.tasks)[:, None]
-        job.add_table(
-            "tasks",
-            point=position,
-            visit=visits,
-            task=order,
-            trials=len(risks),
-            theory_mse=risks.mean(0),
-        )
+        where = {"point": position, "visit": visits, "task": order, "trials": len(risks)}
+        overlay.rows.add_table("tasks", table_of(**where, theory_mse=risks.mean(0)))
 
 
 def _bound(overlay: Overlay, position: int, sizes: Sequence[int], truth: Truth) -> np.ndarray:
     """The bound is stated for a model with every input. Against the best predictor on those
     that it has, the rest is independent noise."""
-    point = overlay.job.points[position]
+    point = overlay.work.points[position]
     width, fakes = point.width, point.fake_features
     covariance, best = np.eye(point.params), truth.best_predictor(width)[..., 0].cpu().numpy()
     if truth.root is not None:
@@ -70,13 +62,13 @@ def _bound(overlay: Overlay, position: int, sizes: Sequence[int], truth: Truth) 
 
 
 def attach(overlay: Overlay) -> None:
-    job = overlay.job
-    truths = [truth for task in range(job.lead.tasks) if (truth := job.problem(task).truth)]
-    if not truths[0].gaussian or job.lead.passes > 1:  # a revisited task brings no fresh samples
+    work = overlay.work
+    truths = [truth for task in range(work.lead.tasks) if (truth := work.problem(task).truth)]
+    if not truths[0].gaussian or work.lead.passes > 1:  # a revisited task brings no fresh samples
         return
     isotropic = truths[0].root is None
-    for position, point in enumerate(job.points):
-        if not isinstance(point.solver, CoCoA):
+    for position, point in enumerate(work.points):
+        if not isinstance(point.solver, CoCoA) or point.solver.algorithm != "cocoa":
             if point.tasks > 1 and isotropic and overlay.penalties[position] == 0:
                 _exact(overlay, position, [point.params], truths, always=False)
         elif sizes := _single_round_blocks(point, point.solver):

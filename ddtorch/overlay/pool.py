@@ -16,10 +16,10 @@ _ROWS_AT_ONCE = 2048
 
 def _moments(overlay: Overlay) -> torch.Tensor:
     """The lower triangle of E[v vᵀ] for v = (features, targets): (T, p + k, p + k)."""
-    job, lead = overlay.job, overlay.job.lead
+    work, lead = overlay.work, overlay.work.lead
     assert isinstance(lead.model, FeatureModel) and lead.pool
-    problem = lead.source.with_samples(lead.pool).sample(job.draws)
-    drawn, inputs = lead.model.drawn(job.problem(), lead.width).whole(), problem.inputs.whole()
+    problem = lead.source.with_samples(lead.pool).sample(work.draws)
+    drawn, inputs = lead.model.drawn(work.problem(), lead.width).whole(), problem.inputs.whole()
     size = lead.width + problem.targets.shape[2]
     second, first = (
         inputs.new_zeros(len(inputs), size, size),
@@ -35,12 +35,12 @@ def _moments(overlay: Overlay) -> torch.Tensor:
 
 
 def attach(overlay: Overlay) -> None:
-    job, index = overlay.job, overlay.ridge_solutions
+    work, index = overlay.work, overlay.ridge_solutions
     if not index:
         return
-    moments, widest, pool = _moments(overlay), job.lead.width, job.lead.pool or 0
+    moments, widest, pool = _moments(overlay), work.lead.width, work.lead.pool or 0
     target_power = moments.diagonal(dim1=1, dim2=2)[:, widest:].sum(1).cpu().numpy()
-    for width in sorted({job.points[j].width for j in index}):
+    for width in sorted({work.points[j].width for j in index}):
         values, vectors = torch.linalg.eigh(moments[:, :width, :width])
         kept = values > EPS * width * values[:, -1:]
         explained = (moments[:, widest:, :width] @ vectors).square().sum(1) / values
@@ -50,8 +50,8 @@ def attach(overlay: Overlay) -> None:
         # Each fitted mode absorbs 1/N of the noise; give that back.
         noise = np.maximum(target_power - powers.sum(1), 0) * pool / (pool - real.sum(1))
         powers = powers - real * noise[:, None] / pool
-        for position in (j for j in index if job.points[j].width == width):
-            point, penalty = job.points[position], overlay.penalties[position]
+        for position in (j for j in index if work.points[j].width == width):
+            point, penalty = work.points[position], overlay.penalties[position]
             n, spare = point.n - point.intercept, ((0, 0), (0, point.fake_features))
             law = np.pad(eigenvalues, spare, constant_values=1), np.pad(powers, spare), noise
             if isinstance(penalty, float):

@@ -7,24 +7,29 @@ from typing import Any
 
 import numpy as np
 
-from ddtorch.job import Job
+from ddtorch.engines.workspace import Workspace
+from ddtorch.scores.rows import Rows
+from ddtorch.solvers.linear import REACHED
 
 
 class Overlay:
-    def __init__(self, job: Job) -> None:
-        self.job = job
-        self.penalties = [point.solver.penalty(point) for point in job.points]
-        self.converged = (job.scores["status"] == "ok").T  # (T, points)
+    """A formula is earned: the solver must claim an estimator, and the fit must have reached it."""
+
+    def __init__(self, work: Workspace, rows: Rows) -> None:
+        self.work, self.rows = work, rows
+        self.penalties = [point.solver.penalty(point) for point in work.points]
+        is_far = rows.columns.get("min_norm_distance", np.zeros(())) > REACHED
+        self.reached = ((rows.columns["status"] == "ok") & ~is_far).T  # (trials, points)
 
     @property
     def ridge_solutions(self) -> list[int]:
-        """The points whose converged fits are the centralised ridge solution."""
+        """The points whose solver claims the centralised ridge solution."""
         return [j for j, penalty in enumerate(self.penalties) if penalty is not None]
 
     def put(self, index: Sequence[int], *, always: bool = False, **columns: Any) -> None:
-        """Store (T, W) predictions, by default only where the fit converged."""
-        applies = np.ones_like(self.converged[:, index]) if always else self.converged[:, index]
+        """Store (trials, points) predictions, by default only where the claim was reached."""
+        applies = np.ones_like(self.reached[:, index]) if always else self.reached[:, index]
         if applies.any():
             for name, values in columns.items():
                 blank = "" if np.asarray(values).dtype.kind == "U" else np.nan
-                self.job.put(index, {name: np.where(applies, values, blank)})
+                self.rows.put(index, {name: np.where(applies, values, blank)})

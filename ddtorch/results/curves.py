@@ -8,9 +8,10 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
 
+from ddtorch.experiment import is_setting
 from ddtorch.lazy import pd
-from ddtorch.results.columns import SCORES, is_setting
 from ddtorch.results.summary import shown
+from ddtorch.scores.columns import SCORES
 
 NAME = "(name)"  # the column for what the user calls each of several runs
 RUN = "(run)"  # the column for what we call them, where their settings do not tell them apart

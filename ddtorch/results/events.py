@@ -21,11 +21,12 @@ from tensorboard.compat.proto import event_pb2, summary_pb2
 from tensorboard.plugins.hparams import summary_v2 as hparams
 from tensorboard.summary.writer.record_writer import RecordWriter
 
+from ddtorch.experiment import is_setting
 from ddtorch.results import report
-from ddtorch.results.columns import ALWAYS, SCORES, is_setting
 from ddtorch.results.curves import Curves
 from ddtorch.results.panels import risk_of
 from ddtorch.results.summary import across_visits, finite, has, shown, spread
+from ddtorch.scores.columns import ALWAYS, SCORES
 
 MOST_TRAINING_CURVES = 12
 MOST_RUNS = 64

@@ -7,10 +7,10 @@ from dataclasses import dataclass
 
 from ddtorch.lazy import pd
 from ddtorch.plot_settings import Plot
-from ddtorch.results.columns import SCORES, SIZES
 from ddtorch.results.curves import Curves
 from ddtorch.results.summary import has
 from ddtorch.results.thresholds import uses_cross_entropy
+from ddtorch.scores.columns import SCORES, SIZES
 from ddtorch.settings import require
 
 PREDICTED = {
@@ -69,7 +69,7 @@ _PANELS = {
 
 def name_of(column: str) -> str:
     """What a figure calls a column; the user's own columns go by their names."""
-    return SCORES.get(column) or column
+    return (column in SCORES and SCORES[column].label) or column
 
 
 def panel_for(name: str) -> Panel:

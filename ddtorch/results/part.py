@@ -15,7 +15,8 @@ from ddtorch import corrections, migrations
 from ddtorch.experiment import Point
 from ddtorch.files import FORMAT_VERSION, atomic, check_version, checked_archive
 from ddtorch.identity import earlier_ids, point_id
-from ddtorch.job import Job, Table
+from ddtorch.job import Job
+from ddtorch.scores.rows import Rows, Table
 
 
 def concatenated(tables: Sequence[Table]) -> Table:
@@ -69,12 +70,12 @@ class Part:
     revision: int = corrections.REVISION
 
     @staticmethod
-    def of(job: Job) -> Part:
+    def of(job: Job, fitted: Rows) -> Part:
         ids = np.array([point.id for point in job.points])
         rows = {"point": ids.repeat(len(job.trials)), "trial": np.tile(job.trials, len(ids))}
-        for name, values in job.scores.items():
+        for name, values in fitted.columns.items():
             rows[name] = (values.astype(str) if values.dtype == object else values).ravel()
-        tables = {name: concatenated(pieces) for name, pieces in job.tables.items()}
+        tables = {name: concatenated(pieces) for name, pieces in fitted.tables.items()}
         for table in tables.values():
             table["point"] = ids[table["point"]]
         points = {

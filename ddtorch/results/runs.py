@@ -12,17 +12,18 @@ from typing import TypeAlias
 import pandas as pd
 
 from ddtorch.errors import InputError
+from ddtorch.experiment import is_setting
 from ddtorch.plot_settings import Plot
-from ddtorch.results.columns import SCORES, SIZES, TEXT, is_setting
 from ddtorch.results.curves import NAME, RUN, Curves
 from ddtorch.results.panels import CLOCKS, check_plot, is_drawn, panel_for
 from ddtorch.results.store import Store, load_results
 from ddtorch.results.summary import across_visits, summarise
+from ddtorch.scores.columns import SCORES, SIZES, TEXT
 from ddtorch.settings import require
 
 Source: TypeAlias = pd.DataFrame | str | os.PathLike[str]
 THEORY_FILE = "theory.csv"
-_BOOKKEEPING = ("point", "trial", "visit", "step", "engine", *TEXT, *SIZES)
+_BOOKKEEPING = ("point", "trial", "visit", "step", *TEXT, *SIZES)
 
 
 def read_theory(out: Path) -> pd.DataFrame:

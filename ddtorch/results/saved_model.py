@@ -5,8 +5,9 @@ from __future__ import annotations
 import os
 import shutil
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -14,12 +15,15 @@ from ddtorch import corrections, migrations, models
 from ddtorch.arrays import as_matrix
 from ddtorch.data.table_encoding import encode_rows
 from ddtorch.errors import DamagedFile
+from ddtorch.experiment import Point
 from ddtorch.files import load_tensors, save_tensors
-from ddtorch.job import Job
 from ddtorch.lazy import torch
 from ddtorch.models.base import Model, State
 from ddtorch.results.folder import own_file, remove_own
 from ddtorch.settings import require
+
+if TYPE_CHECKING:
+    from ddtorch.nn import Net
 
 
 def on_cpu(value: Any) -> Any:
@@ -37,14 +41,13 @@ def _path(out: Path, point: str) -> Path:
     return out / "models" / f"{point}.pt"
 
 
-def save_model(job: Job, out: Path) -> None:
-    point = job.lead
+def save_model(point: Point, encoding: dict[str, Any], state: State, out: Path) -> None:
     content = {
         "revision": corrections.REVISION,
         "settings": point.identity,
         "inputs": point.source.inputs,
-        "encoding": job.problem().encoding,
-        "state": on_cpu(job.model),
+        "encoding": encoding,
+        "state": on_cpu(state),
     }
     save_tensors(content, _path(out, point.id))
 
@@ -87,8 +90,15 @@ class FittedModel:
             f"ridge={self.settings['ridge']})"
         )
 
+    @cached_property
+    def module(self) -> Net:
+        """The fitted Lightning module. It takes the same inputs as the one from `ddtorch.build`."""
+        return self.model.restore(self.state, self.inputs)
+
     def _encoded(self, rows: Any) -> torch.Tensor:
         if "columns" not in self.encoding:
+            if np.ndim(rows) > 2:  # images, say
+                rows = (rows if hasattr(rows, "reshape") else np.array(rows)).reshape(len(rows), -1)
             matrix = as_matrix("rows", rows, vector=self.inputs == 1, device="cpu")
             require(
                 matrix.shape[1] == self.inputs,
@@ -133,7 +143,8 @@ def load_model(out: str | os.PathLike[str], model: Model | None = None) -> Fitte
     saved = migrations.model(saved)
     settings = saved["settings"]
     if model is None:
-        kinds = {kind.label(): kind for kind in (getattr(models, name) for name in models.__all__)}
+        public = (getattr(models, name) for name in models.__all__)
+        kinds = {kind.label(): kind for kind in public if issubclass(kind, Model)}
         require(
             settings["model"] in kinds and not settings.get("model.network"),
             f"{path} was made by your own code. Pass that model: load_model(out, model=…).",

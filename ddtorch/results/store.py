@@ -12,12 +12,13 @@ from typing import Any
 import numpy as np
 
 from ddtorch.errors import InputError
+from ddtorch.experiment import is_setting
 from ddtorch.files import atomic
-from ddtorch.job import Table
 from ddtorch.lazy import pd
-from ddtorch.results.columns import ALWAYS, REQUIRED, SCORES, SIZES, TEXT, is_setting
 from ddtorch.results.folder import own_file
 from ddtorch.results.part import Part, concatenated
+from ddtorch.scores.columns import ALWAYS, REQUIRED, SCORES, SIZES, TEXT
+from ddtorch.scores.rows import Table
 
 
 def _cell(value: Any) -> Any:

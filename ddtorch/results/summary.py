@@ -7,8 +7,9 @@ from typing import Any
 
 import numpy as np
 
+from ddtorch.experiment import is_setting
 from ddtorch.lazy import pd
-from ddtorch.results.columns import SCORES, SIZES, is_setting
+from ddtorch.scores.columns import SCORES, SIZES
 
 SUCCESSES = ("ok", "stopped")  # a run that was told to stop early has done what it was told
 

@@ -2,76 +2,82 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, ClassVar
+from typing import Any, ClassVar, Protocol
 
-import numpy as np
-
-from ddtorch.job import Job
-from ddtorch.models import Model
+from ddtorch.data import Problem
+from ddtorch.models import Model, Setup
 from ddtorch.settings import Settings
 
-if TYPE_CHECKING:
-    from ddtorch.experiment import Point
 
-Sharing = tuple[tuple[str, ...], ...]
-BLOW_UP = 1e3  # a loss this many times that of doing nothing has diverged
-_BATCH_ENTRIES = 2**23
+class Assignment(Protocol):
+    """What `Solver.fit` is given: some points, in a batch of trials."""
+
+    @property
+    def points(self) -> Sequence[Setup]: ...
+
+    def problem(self, task: int = 0) -> Problem:
+        """The sampled data."""
+
+    def record(
+        self, index: Sequence[int], scores: Mapping[str, Any], converged: Any = True
+    ) -> None:
+        """Hand in (trials, points) scores, by column name, for the points at `index`."""
 
 
 @dataclass(frozen=True, kw_only=True)
 class Solver(Settings):
-    """Subclass with `fits` and `fit`. `fit` must call `job.record` for every point."""
+    """The base of all solvers. For a linear model, subclass `LinearSolver` instead.
+
+    Subclass it with `fits`, which says whether it can fit a model, and `fit`, which records the
+    scores of every point that it is given.
+
+    >>> from ddtorch import sweep
+    >>> @dataclass(frozen=True, kw_only=True)
+    ... class Zero(Solver):
+    ...     def fits(self, model):
+    ...         return True
+    ...     def fit(self, job):
+    ...         errors = job.problem().test[1].square().sum(2).mean(1, keepdim=True)
+    ...         job.record(range(len(job.points)), {"test_mse": errors})
+    >>> sweep(solver=Zero()).test_mse.round(1).tolist()
+    [1.1]
+    """
 
     prefix: ClassVar[str] = "solver."
     lacks: ClassVar[tuple[str, ...]] = ("partitions",)  # top-level keys that it cannot honour
-    keeps_history: ClassVar[bool] = False
+    # What the engines go by. "train" and "fit" mean that this method of the class does the work.
+    algorithm: ClassVar[str] = "fit"
+
+    def __init_subclass__(cls, **options: Any) -> None:
+        """A class with its own algorithm inherits neither its base's engines nor its theory."""
+        super().__init_subclass__(**options)
+        own = vars(cls)
+        if "algorithm" not in own and (written := {"fit", "train"} & own.keys()):
+            cls.algorithm = min(written)
+            if "penalty" not in own:
+                cls.penalty = Solver.penalty  # type: ignore[method-assign]
 
     def fits(self, model: Model) -> bool:
         raise NotImplementedError
 
-    def fit(self, job: Job) -> None:
+    def fit(self, job: Assignment) -> None:
         raise NotImplementedError
 
-    def check(self, point: Point) -> None:
+    def check(self, setup: Setup) -> None:
         """Refuse what this solver cannot do."""
 
-    def notice(self, point: Point) -> str | None:
-        """One line of advice about the point."""
+    def notice(self, setup: Setup) -> str | None:
+        """One line of advice."""
         return None
-
-    def sharing(self, point: Point) -> Sharing:
-        """Sets of keys. Points that differ only in the keys of one set can share a job."""
-        return ((),)
-
-    def points_per_job(self, point: Point) -> int | None:
-        return None
-
-    def memory(self, point: Point) -> int:
-        """Float64 entries for one trial, beside the data."""
-        return 0
-
-    def trials_per_job(self, points: list[Point]) -> int:
-        return max(1, 8 * _BATCH_ENTRIES // points[-1].memory())
 
     @property
-    def ranks(self) -> int:
+    def process_count(self) -> int:
         """Processes that work on each job together."""
         return 1
 
-    def penalty(self, point: Point) -> float | str | None:
-        """The penalty of the ridge solution that a converged fit is, or None if it is none."""
+    def penalty(self, setup: Setup) -> float | str | None:
+        """The claim that earns theory: converged fits are the ridge solution at this penalty, or
+        the minimum-norm one at 0. None claims nothing. A fit that is not there gets no formula."""
         return None
-
-
-def marks(total: int, count: int) -> list[int]:
-    """Up to `count` iterations from 1 to `total`: all of them, or else evenly in the logarithm."""
-    if total <= count:
-        return list(range(1, total + 1))
-    return sorted({round(mark) for mark in np.geomspace(total, 1, count)})
-
-
-def checks(total: int, growth: float) -> list[int]:
-    """When to test for convergence: whenever the iterations so far have grown by this factor."""
-    ladder = np.unique(np.ceil(growth ** np.arange(200)))
-    return [*(int(mark) for mark in ladder[ladder < total]), total]

@@ -2,41 +2,40 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import lru_cache
-from itertools import accumulate
-from typing import TYPE_CHECKING, ClassVar, Literal
+from typing import Any, ClassVar, Literal
 
 from ddtorch import theory
 from ddtorch.data import Gaussian
 from ddtorch.data.base import for_task
-from ddtorch.features.design import Design
-from ddtorch.job import Job
-from ddtorch.lazy import torch
-from ddtorch.linalg.nodes import ExactNodes, InexactNodes, Nodes
-from ddtorch.linalg.partition import block_sizes, checked_damping
-from ddtorch.linalg.system import squares
-from ddtorch.models import LinearModel
-from ddtorch.ranks import Shard, own_nodes
-from ddtorch.scoring import Scores
+from ddtorch.linalg.partition import block_sizes
+from ddtorch.models import LinearModel, Model, Setup
 from ddtorch.settings import require, setting
-from ddtorch.solvers.base import Sharing, checks, marks
-from ddtorch.solvers.linear import LinearSolver, Stage
+from ddtorch.solvers.base import Solver
 
-if TYPE_CHECKING:
-    from ddtorch.experiment import Point
-
-_LOCAL_BATCH = 16
+MAX_STEPPED_ROUNDS = 10**7
 _advised = lru_cache(maxsize=256)(theory.best_partition)
 
 
-@dataclass(frozen=True, kw_only=True)
-class CoCoA(LinearSolver):
-    """Each round, x_k += φ(σ′A_kᵀA_k + λI)⁺(A_kᵀr − λx_k) for all blocks k at once."""
+def _is_near(size: int, n: int) -> bool:
+    return abs(size - n) <= max(1, n // 10)
 
+
+@dataclass(frozen=True, kw_only=True)
+class CoCoA(Solver):
+    """Each round, x_k += φ(σ′A_kᵀA_k + λI)⁺(A_kᵀr − λx_k) for all blocks k at once.
+
+    `partitions` gives the blocks, and r = y − Ax is all that they share. The optimiser is
+    `ddtorch.optim.CoCoA`.
+
+    >>> from ddtorch import sweep
+    >>> sweep(solver=CoCoA(rounds=5), width=50, partitions=3).blocks.tolist()
+    ['[17,17,16]']
+    """
+
+    algorithm: ClassVar[str] = "cocoa"
     lacks: ClassVar[tuple[str, ...]] = ("loo",)
-    keeps_history: ClassVar[bool] = True
 
     rounds: int = setting(1000, "most rounds for each task", least=1, most=10**12)
     tolerance: float = setting(1e-10, "stop at this relative gradient norm", least=0)
@@ -53,175 +52,97 @@ class CoCoA(LinearSolver):
     logs: int = setting(200, "rounds evaluated along a training curve", least=0, identity=False)
 
     @property
-    def ranks(self) -> int:
+    def process_count(self) -> int:
         return self.processes
+
+    def fits(self, model: Model) -> bool:
+        return isinstance(model, LinearModel)
 
     @property
     def is_faultless(self) -> bool:
         return self.local == "exact" and not self.dropout and not self.message_noise
 
-    def _advice(self, point: Point, nodes: int) -> tuple[int, ...]:
-        """Without a known law, assume ten times as much signal as noise."""
-        data, law = point.source, (1.0, 0.1)
-        if isinstance(data, Gaussian) and point.knows_truth:
-            included = data.signal * point.width / data.inputs
-            law = included, data.signal - included + for_task(data.noise_var, 0)
-        assert isinstance(point.model, LinearModel)
-        return _advised(point.model.rows(point), point.params, nodes, self.max_block, *law)
+    @property
+    def merges_rounds(self) -> bool:
+        """Whether any number of rounds has a closed form."""
+        return self.is_faultless and self.processes == 1
 
-    def sizes(self, point: Point) -> tuple[int, ...]:
-        partitions, first = point.partitions, self.first_block
+    @staticmethod
+    def _law(setup: Setup) -> tuple[float, float]:
+        """The signal and the noise. Without a known law, assume ten times as much signal."""
+        data = setup.source
+        if not (isinstance(data, Gaussian) and setup.knows_truth):
+            return 1.0, 0.1
+        included = data.signal * setup.width / data.inputs
+        return included, data.signal - included + for_task(data.noise_var, 0)
+
+    def sizes(self, setup: Setup) -> tuple[int, ...]:
+        """The number of parameters in each block."""
+        partitions, first = setup.partitions, self.first_block
         if partitions == "auto":
             require(self.nodes, "partitions=auto needs solver.nodes, the number of blocks.")
-            return self._advice(point, self.nodes or 1)
+            assert isinstance(setup.model, LinearModel)
+            rows, law = setup.model.rows(setup), self._law(setup)
+            return _advised(rows, setup.params, self.nodes or 1, self.max_block, *law)
         if first is None:
-            return block_sizes(partitions, point.params)
+            return block_sizes(partitions, setup.params)
         require(
-            isinstance(partitions, int) and 2 <= partitions <= point.params - first + 1,
+            isinstance(partitions, int) and 2 <= partitions <= setup.params - first + 1,
             f"solver.first_block={first} needs a count of 2 or more in partitions, and must leave "
-            f"each other block one of the {point.params} parameters.",
+            f"each other block one of the {setup.params} parameters.",
         )
         assert isinstance(partitions, int)
-        return (first, *block_sizes(partitions - 1, point.params - first))
+        return (first, *block_sizes(partitions - 1, setup.params - first))
 
-    def check(self, point: Point) -> None:
-        nodes = len(self.sizes(point))
+    def check(self, setup: Setup) -> None:
+        nodes = len(self.sizes(setup))
         require(
             self.processes <= nodes,
             f"{self.processes} processes need at least as many blocks, "
             f"and partitions gives {nodes}.",
         )
-        require(point.partitions != 1 or not self.nodes, "solver.nodes needs partitions=auto.")
+        require(setup.partitions != 1 or not self.nodes, "solver.nodes needs partitions=auto.")
+        require(
+            self.merges_rounds or self.rounds <= MAX_STEPPED_ROUNDS,
+            f"solver.rounds={self.rounds} is above {MAX_STEPPED_ROUNDS:,}, the limit with faults "
+            "or several processes, where rounds are taken one at a time.",
+        )
 
-    def notice(self, point: Point) -> str | None:
-        sizes, n = self.sizes(point), point.n
-        near = [size for size in sizes if abs(size - n) <= max(1, n // 10)]
-        if len(sizes) == 1 or not near or point.ridge != 0 or point.partitions == "auto":
+    def notice(self, setup: Setup) -> str | None:
+        sizes, n = self.sizes(setup), setup.n
+        near = [size for size in sizes if _is_near(size, n)]
+        if len(sizes) == 1 or not near or setup.ridge != 0 or setup.partitions == "auto":
             return None
-        better = list(replace(self, max_block=None)._advice(point, len(sizes)))
-        shown = str(better if len(better) <= 16 else "auto").replace(" ", "")
+
+        def risk(count: int) -> float:
+            even, (signal, noise) = block_sizes(count, setup.params), self._law(setup)
+            powers = [signal * size / setup.params for size in even]
+            return float(theory.cocoa_risk(n, even, powers, noise))
+
+        # Equal blocks, on the number of nodes that is nearest to the user's and well clear of n.
+        counts = [
+            count
+            for count in range(2, min(2 * len(sizes) + 2, setup.params) + 1)
+            if not 0.75 * n < setup.params / count < n / 0.75
+        ]
+        fewer = [count for count in counts if count < len(sizes)][-1:]
+        better = min(fewer + [c for c in counts if c >= len(sizes)][:1], key=risk, default=1)
         return (
             f"A block of {near[0]} parameters is near n = {n}, where the risk blows up; "
-            f"partitions={shown} should do better."
+            f"partitions={better} gives blocks of about {setup.params // better}."
         )
 
-    def penalty(self, point: Point) -> float | str | None:
-        """Several blocks reach the centralised solution only where that is the one minimiser."""
-        unique = point.ridge != 0 or (
-            point.knows_truth and point.params <= point.n and point.tasks == 1
+    def penalty(self, setup: Setup) -> float | str | None:
+        """CoCoA reaches the centralised solution where that is the only minimiser, or where one
+        node stays in the row space of A. Coordinate steps leave it."""
+        unique = setup.ridge != 0 or (
+            setup.knows_truth and setup.params <= setup.n and setup.tasks == 1
         )
-        return point.ridge if not self.message_noise and (unique or point.partitions == 1) else None
+        one_node = setup.partitions == 1 and self.local != "coordinate"
+        return setup.ridge if not self.message_noise and (unique or one_node) else None
 
-    def sharing(self, point: Point) -> Sharing:
-        own = (
-            "partitions",
-            "solver.first_block",
-            "solver.nodes",
-            "solver.rounds",
-            "solver.dropout",
-            "solver.message_noise",
-            "solver.local_steps",
-        )
-        return (own,) if self.processes == 1 else ((),)
-
-    def holds_features(self, point: Point) -> bool:
-        return True
-
-    def needs_reference(self, point: Point) -> bool:
-        """The centralised fit is drawn beside a single task, if one process has every column."""
-        return self.processes == 1 and point.tasks == 1
-
-    def _own_nodes(self, point: Point) -> range:
-        count = len(self.sizes(point))
-        return own_nodes(count) if self.processes > 1 else range(count)
-
-    def _own_blocks(self, point: Point) -> list[slice]:
-        edges = list(accumulate(self.sizes(point), initial=0))
-        return [slice(edges[node], edges[node + 1]) for node in self._own_nodes(point)]
-
-    def designs(self, job: Job, point: Point) -> list[Design]:
-        designs = super().designs(job, point)
-        if self.processes == 1:
-            return designs
-        blocks = self._own_blocks(point)
-        own = slice(blocks[0].start, blocks[-1].stop)
-        return [
-            replace(
-                design,
-                train=Shard(design.train, own),
-                make_test=lambda design=design: Shard(design.test, own),  # type: ignore[misc]
-                means=design.means and Shard(design.means, own),
-            )
-            for design in designs
-        ]
-
-    def _nodes(self, stage: Stage) -> Nodes:
-        """This process's blocks at the stage's starting weights, factorised once for each task."""
-        (point,), train = stage.points, stage.design.train
-        own = self._own_blocks(point)
-        start = [stage.start[:, block, 0] for block in own]
-        nodes: Nodes | None = stage.kept.get("nodes")
-        if nodes:
-            nodes.load(start)
-            return nodes
-        blocks = [train.block(block.start, block.stop) for block in own]
-        damping = checked_damping(len(self.sizes(point)), self.aggregation, self.sigma)
-        if self.local == "exact":
-            nodes = ExactNodes(blocks, start, stage.ridge[:, 0], *damping)
-        else:
-            nodes = InexactNodes(
-                blocks, start, stage.ridge[:, 0], *damping, self.local == "coordinate"
-            )
-        stage.kept["nodes"] = nodes
-        return nodes
-
-    def _optimizer(self, stage: Stage, parameters: list[torch.Tensor]) -> torch.optim.Optimizer:
-        from ddtorch import optim
-        from ddtorch.optim.cocoa import Faults
-
-        (point,), train, nodes = stage.points, stage.design.train, self._nodes(stage)
-        faults = None
-        if not self.is_faultless:
-            picks = self.local_steps, 1 if self.local == "coordinate" else _LOCAL_BATCH
-            mine = self._own_nodes(point)
-            faults = Faults(
-                stage.job.draws, stage.visit, mine, self.dropout, self.message_noise, picks
-            )
-        residual = stage.design.y - train.times(stage.start)[:, :, 0]
-        return optim.CoCoA(parameters, nodes, residual, faults, self.processes > 1)
-
-    def train(self, stage: Stage) -> tuple[torch.Tensor, torch.Tensor | bool]:
-        from ddtorch.training.drivers import Leaps
-        from ddtorch.training.linear import LinearModule
-
-        (point,), train, y = stage.points, stage.design.train, stage.design.y[:, :, None]
-        first_slope = squares(train.transposed_times(y, [point.params]))
-        message_bytes = y[0].numel() * y.element_size() * len(self.sizes(point))
-
-        def converged(weights: torch.Tensor) -> torch.Tensor:
-            slope = train.transposed_times(y - train.times(weights), [point.params])
-            slope -= stage.ridge[:, None, :, None] * weights
-            return squares(slope) <= self.tolerance**2 * first_slope
-
-        def measure(weights: torch.Tensor, rounds: Sequence[int]) -> Scores:
-            sent = (y.new_tensor(rounds) * message_bytes).expand(len(y), -1)
-            return stage.measure(weights) | {"bytes_exchanged": sent}
-
-        merges = self.is_faultless and point.ridge == 0
-        tests = checks(self.rounds, 2.0) if self.tolerance else [self.rounds]
-        options = {"checkpoint": None} if self.processes > 1 else {}
-        module = LinearModule(
-            stage.start,
-            self._own_blocks(point),
-            converged,
-            measure,
-            Leaps(
-                lambda module: self._optimizer(stage, list(module.blocks)), None if merges else 1000
-            ),
-            stage.schedule(tests, marks(self.rounds, self.logs), **options),
-            train.gather if isinstance(train, Shard) else None,
-        )
-        stage.extra["blocks"] = str(list(self.sizes(point))).replace(" ", "")
-        if stage.exact is not None:
-            stage.extra["central_mse"] = stage.measure(stage.exact)["test_mse"]
-        return stage.run(module), module.done
+    @property
+    def optimizer_options(self) -> dict[str, Any]:
+        """The arguments of `ddtorch.optim.CoCoA` that these settings give."""
+        names = ("aggregation", "sigma", "local", "local_steps", "dropout", "message_noise")
+        return {name: getattr(self, name) for name in names}

@@ -15,7 +15,7 @@ from typing import Any
 
 from ddtorch.data import Data
 from ddtorch.errors import InputError
-from ddtorch.experiment import Experiment, Point, resolved
+from ddtorch.experiment import Experiment, Point, linked, resolved
 from ddtorch.models import Linear, Model
 from ddtorch.plot_settings import Plot
 from ddtorch.settings import Options, Settings, imported, require, schema
@@ -211,12 +211,7 @@ def expand(
                 f"This sweep has {rows:,} rows, and the limit is {MAX_ROWS:,}. Lower trials.",
             )
             own.append(point)
-        by_model: dict[int, list[Point]] = {}  # a model that holds an array has no hash
-        for point in own:
-            by_model.setdefault(id(point.model), []).append(point)
-        points |= {
-            point.id: point for group in by_model.values() for point in group[0].model.link(group)
-        }
+        points |= {point.id: point for point in linked(own)}
     for key in _ONE_FOR_THE_SWEEP:
         require(
             len({getattr(point, key) for point in points.values()}) == 1,

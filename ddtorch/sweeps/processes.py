@@ -6,19 +6,19 @@ The ranks are either started here, on this machine, or were started already by t
 from __future__ import annotations
 
 import os
-import socket
 import sys
 import tempfile
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import AbstractContextManager, contextmanager, nullcontext
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
 from ddtorch.errors import RankError
+from ddtorch.job import Job
 from ddtorch.lazy import torch
+from ddtorch.ranks import join_group, join_on_loopback
 from ddtorch.results.part import Part
 from ddtorch.results.store import Store
-from ddtorch.sweeps.plan import Unit
 from ddtorch.sweeps.work import Worker
 
 
@@ -41,28 +41,15 @@ def launched_ranks_here() -> int:
     return int(os.environ.get("LOCAL_WORLD_SIZE", launched_ranks()))
 
 
-def backend(gpus: int, ranks_here: int) -> str:
-    """NCCL refuses two ranks on one GPU. gloo is slower, but takes any tensor."""
-    return "cpu:gloo,cuda:nccl" if gpus >= ranks_here else "gloo"
-
-
 @contextmanager
-def _process_group(
-    device: str, local_rank: int, ranks_here: int, **rendezvous: Any
-) -> Iterator[None]:
-    gpus = torch.cuda.device_count() if device != "cpu" and torch.cuda.is_available() else 0
-    if gpus:
-        torch.cuda.set_device(local_rank % gpus)
-    torch.distributed.init_process_group(backend(gpus, ranks_here), **rendezvous)
-    yield
-    torch.distributed.destroy_process_group()
-
-
-def launched_group(device: str) -> AbstractContextManager[None]:
+def launched_group(device: str) -> Iterator[None]:
     """The launched ranks' process group. One that the user made is used, and left open."""
-    if _has_group():
-        return nullcontext()
-    return _process_group(device, int(os.environ.get("LOCAL_RANK", 0)), launched_ranks_here())
+    is_own = not _has_group()
+    if is_own:
+        join_group(device, int(os.environ.get("LOCAL_RANK", 0)), launched_ranks_here())
+    yield
+    if is_own:
+        torch.distributed.destroy_process_group()
 
 
 def from_first_rank(make: Callable[[], Any]) -> Any:
@@ -72,24 +59,19 @@ def from_first_rank(make: Callable[[], Any]) -> Any:
     return box[0]
 
 
-def _rank(rank: int, size: int, meeting: str, units: Sequence[Unit], worker: Worker) -> None:
-    # The ranks meet through a file and talk over loopback, so no port opens to the network.
-    loopback = next(name for _, name in socket.if_nameindex() if name.lower().startswith("lo"))
-    os.environ["GLOO_SOCKET_IFNAME"] = os.environ["NCCL_SOCKET_IFNAME"] = loopback
-    torch.set_num_threads(max(1, torch.get_num_threads() // size))
-    store = torch.distributed.FileStore(meeting, size)  # torch does not decode a file:// address
-    device = units[0].points[0].device
-    with _process_group(device, rank, size, store=store, rank=rank, world_size=size):
-        for unit in units:
-            list(worker.parts(unit))
+def _rank(rank: int, size: int, meeting: Path, jobs: Sequence[Job], worker: Worker) -> None:
+    join_on_loopback(meeting, rank, size, jobs[0].lead.device)
+    for job in jobs:
+        list(worker.parts(job))
+    torch.distributed.destroy_process_group()
 
 
-def spawned(units: Sequence[Unit], worker: Worker, size: int) -> Iterator[Part]:
-    """Run the units on `size` new processes, which end together if one of them dies."""
+def spawned(jobs: Sequence[Job], worker: Worker, size: int) -> Iterator[Part]:
+    """Run the jobs on `size` new processes, which end together if one of them dies."""
     with tempfile.TemporaryDirectory() as scratch:
         out = worker.out or Path(scratch)
-        store, meeting = Store(out), str(Path(scratch) / "meeting")
-        arguments = size, meeting, units, Worker(out, worker.keeps_model)
+        store, meeting = Store(out), Path(scratch) / "meeting"
+        arguments = size, meeting, jobs, Worker(out, worker.keeps_model)
         ranks = torch.multiprocessing.spawn(_rank, arguments, size, join=False)
         try:
             ended = False

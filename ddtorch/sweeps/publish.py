@@ -11,17 +11,18 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from ddtorch import __version__, migrations
+from ddtorch import migrations
 from ddtorch.experiment import Point
 from ddtorch.files import FORMAT_VERSION
+from ddtorch.job import Job
 from ddtorch.lazy import pd
 from ddtorch.results.curves import Curves
 from ddtorch.results.folder import locked, own_file, tidy
 from ddtorch.results.saved_model import has_model, make_current
 from ddtorch.results.store import Store, write_csv
 from ddtorch.results.summary import summarise
-from ddtorch.sweeps.plan import Unit
 from ddtorch.sweeps.work import Worker
+from ddtorch.version import __version__
 
 if TYPE_CHECKING:
     from ddtorch.results.events import LiveCurves
@@ -162,5 +163,5 @@ class Publisher:
         best = summary.loc[summary["loo_mse_mean"].idxmin()]
         if not has_model(out, best["point"], self.store.revision(best["point"])):
             point = next(point for point in self.points if point.id == best["point"])
-            Worker(out, keeps_model=True).fit(Unit((point,), (0,)))
+            Worker(out, keeps_model=True).fit(Job.alone(point))
         return best

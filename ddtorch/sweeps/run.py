@@ -11,31 +11,32 @@ from pathlib import Path
 from tqdm import tqdm
 
 from ddtorch.experiment import Point
+from ddtorch.job import Job
 from ddtorch.lazy import pd, torch
 from ddtorch.results.folder import check_folder
 from ddtorch.results.panels import check_plot
 from ddtorch.results.part import Part
 from ddtorch.results.store import Store
 from ddtorch.sweeps import processes
-from ddtorch.sweeps.plan import Unit, plan
+from ddtorch.sweeps.plan import plan
 from ddtorch.sweeps.publish import Publisher, done_rows
 from ddtorch.sweeps.work import Worker
 
-Executor = Callable[[Sequence[Unit], Worker], Iterator[Part]]
+Executor = Callable[[Sequence[Job], Worker], Iterator[Part]]
 
 
-def serial(units: Sequence[Unit], worker: Worker) -> Iterator[Part]:
+def serial(jobs: Sequence[Job], worker: Worker) -> Iterator[Part]:
     """Run the jobs one after another, in this process."""
-    for unit in units:
-        yield from worker.parts(unit)
+    for job in jobs:
+        yield from worker.parts(job)
 
 
 def with_ranks(execute: Executor) -> Executor:
     """`execute`, except that a job of several processes gets them started on this machine."""
 
-    def run(units: Sequence[Unit], worker: Worker) -> Iterator[Part]:
-        for size in sorted({unit.points[0].solver.ranks for unit in units}):
-            own = [unit for unit in units if unit.points[0].solver.ranks == size]
+    def run(jobs: Sequence[Job], worker: Worker) -> Iterator[Part]:
+        for size in sorted({job.processes for job in jobs}):
+            own = [job for job in jobs if job.processes == size]
             yield from execute(own, worker) if size == 1 else processes.spawned(own, worker, size)
 
     return run
@@ -54,7 +55,7 @@ class Sweep:
         say: Callable[[str], None] | None = None,
     ) -> None:
         self.points, self.swept, self.say = points, swept, say
-        self.units = plan(points)
+        self.jobs = plan(points)
         out = points[0].out
         self.out = Path(out).expanduser().absolute() if out else None
         if self.out:
@@ -72,7 +73,7 @@ class Sweep:
         """
         worker = Worker(self.out, keeps_model=len(self.points) == 1 and self.out is not None)
         size = processes.launched_ranks()
-        if size == 1 or any(point.solver.ranks != size for point in self.points):
+        if size == 1 or any(point.solver.process_count != size for point in self.points):
             store = Store(self.out)
             todo = self._missing(done_rows(store, self.points, self.out))
             return self._collect(store, todo, worker, execute if remote else with_ranks(execute))
@@ -86,13 +87,13 @@ class Sweep:
             list(serial(todo, worker))
             return pd.DataFrame({"status": []})
 
-    def _missing(self, finished: Mapping[str, set[int]]) -> list[Unit]:
-        return [rest for unit in self.units for rest in unit.missing(finished)]
+    def _missing(self, finished: Mapping[str, set[int]]) -> list[Job]:
+        return [rest for job in self.jobs for rest in job.missing(finished)]
 
     def _collect(
-        self, store: Store, todo: list[Unit], worker: Worker, execute: Executor
+        self, store: Store, todo: list[Job], worker: Worker, execute: Executor
     ) -> pd.DataFrame:
-        total, left = sum(unit.rows for unit in self.units), sum(unit.rows for unit in todo)
+        total, left = sum(job.rows for job in self.jobs), sum(job.rows for job in todo)
         if self.say:
             if notice := next(filter(None, (p.solver.notice(p) for p in self.points)), None):
                 self.say(notice)

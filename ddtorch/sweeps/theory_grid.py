@@ -15,11 +15,10 @@ import numpy as np
 import pandas as pd
 
 from ddtorch import overlay
+from ddtorch.engines.exact import PredictEngine
 from ddtorch.errors import InputError
-from ddtorch.experiment import Point
-from ddtorch.job import Job
+from ddtorch.experiment import Point, is_setting
 from ddtorch.results import thresholds
-from ddtorch.results.columns import is_setting
 from ddtorch.results.curves import Curves
 from ddtorch.results.panels import PREDICTED
 from ddtorch.results.summary import finite, has, spread
@@ -82,12 +81,11 @@ def _moved(point: Point, key: str, value: float) -> Point:
 def _predicted(points: Sequence[Point]) -> pd.DataFrame:
     """The mean over trials of each prediction, by the points' ids."""
     tables = []
-    for unit in plan(points):
-        job = Job(unit.points, unit.trials)
-        job.record(range(len(unit.points)), {})
-        overlay.predict(job)
-        columns = {name: job.scores[name].ravel() for name in _COLUMNS if name in job.scores}
-        ids = np.repeat([point.id for point in unit.points], len(unit.trials))
+    for job in plan(points):
+        work, rows, _ = replace(job, engine=PredictEngine()).fit()
+        overlay.predict(work, rows)
+        columns = {name: rows.columns[name].ravel() for name in _COLUMNS if name in rows.columns}
+        ids = np.repeat([point.id for point in job.points], len(job.trials))
         tables.append(pd.DataFrame(columns, index=ids))
     return pd.concat(tables).groupby(level=0).mean()
 

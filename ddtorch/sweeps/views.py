@@ -11,25 +11,24 @@ import pandas as pd
 from matplotlib.figure import Figure
 
 from ddtorch.experiment import Point
+from ddtorch.job import Job
 from ddtorch.results import events, maps, redraw, style
 from ddtorch.results.curves import Curves
 from ddtorch.results.folder import remove_own
 from ddtorch.results.runs import THEORY_FILE, Run, read_theory
 from ddtorch.results.saved_model import on_cpu
 from ddtorch.results.store import Store, write_csv
-from ddtorch.sweeps.plan import Unit
 from ddtorch.sweeps.theory_grid import theory_between
-from ddtorch.sweeps.work import Worker
 
 
 def _fits_figure(lead: Point) -> Figure | None:
     """The first trial's fitted function at each width of `plot.fits`, fitted for the purpose."""
     fitted = {}
     for width in lead.plot.fits:
-        job = Worker(None, keeps_model=True).fit(Unit((replace(lead, width=width),), (0,)))
-        problem = job.problem()
-        if job.model:
-            predictions = lead.model.predict(on_cpu(job.model), problem.test[0][0].cpu())
+        work, _, model = Job.alone(replace(lead, width=width)).fit(keeps_model=True)
+        problem = work.problem()
+        if model:
+            predictions = lead.model.predict(on_cpu(model), problem.test[0][0].cpu())
             fitted[width] = predictions[:, 0].numpy()
     if not fitted:
         return None

@@ -1,0 +1,114 @@
+"""Minibatches of tensors in memory, in an order that a resumed run repeats."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from ddtorch.draws import Draws
+from ddtorch.errors import InputError
+from ddtorch.lazy import torch
+
+Batch = tuple["torch.Tensor", "torch.Tensor"]
+_ORDER_ENTRIES = 4096  # several short epochs share one random stream
+
+
+def as_batch(batch: Any) -> Batch:
+    """Refuse all but a pair of tensors with the same number of rows."""
+    is_pair = isinstance(batch, tuple | list) and len(batch) == 2
+    if not (is_pair and all(torch.is_tensor(part) and part.ndim for part in batch)):
+        parts = batch if isinstance(batch, tuple | list) else [batch]
+        kinds = ", ".join(type(part).__name__ for part in parts[:5])
+        raise InputError(f"A batch must be (x, y), two tensors of rows. This one holds: {kinds}.")
+    x, y = batch
+    if len(x) != len(y):
+        raise InputError(f"A batch has {len(x)} rows in x but {len(y)} in y.")
+    return x, y
+
+
+class Shuffles:
+    """The order of the rows in each epoch: a function of the seed, the trial and the epoch alone.
+
+    `visit` tells apart the stages of a task sequence.
+    """
+
+    def __init__(self, draws: Draws, rows: int, visit: int = 0) -> None:
+        self.draws, self.rows, self.visit = draws, rows, visit
+        self._drawn: tuple[int, torch.Tensor] | None = None
+
+    def order(self, epoch: int) -> torch.Tensor:
+        """(trials, rows): a permutation for each trial."""
+        together = max(1, _ORDER_ENTRIES // self.rows)
+        part, within = divmod(epoch, together)
+        if self._drawn is None or self._drawn[0] != part:
+            ordered = np.tile(np.arange(self.rows), (together, 1))
+            name = f"order {self.visit}"
+            orders = self.draws.each(name, lambda rng: rng.permuted(ordered, axis=1), part)
+            self._drawn = part, orders
+        return self._drawn[1][:, within]
+
+    def batches(self, epoch: int, size: int) -> list[torch.Tensor] | list[None]:
+        """Each minibatch's (trials, size) rows. A full batch is None, as it needs no shuffle."""
+        return list(self.order(epoch).split(size, 1)) if size < self.rows else [None]
+
+
+def minibatch(values: torch.Tensor, rows: torch.Tensor | None) -> torch.Tensor:
+    """Each trial's own (trials, size) rows of contiguous (trials, samples, ·) values."""
+    if rows is None:
+        return values
+    trials, count, _ = values.shape
+    if trials > 1:
+        rows = rows + torch.arange(0, trials * count, count, device=rows.device)[:, None]
+    return values.flatten(0, 1).index_select(0, rows.flatten()).unflatten(0, (trials, -1))
+
+
+@dataclass(frozen=True)
+class Held:
+    """Inputs and targets in memory. Called with some row numbers, it gives that batch."""
+
+    x: torch.Tensor
+    y: torch.Tensor
+
+    def __call__(self, rows: torch.Tensor | slice) -> Batch:
+        return self.x[rows], self.y[rows]
+
+
+class Batches:
+    """Stands in for a DataLoader, whose collation of single rows costs more than a small step.
+
+    `take` makes the (x, y) of some of the `rows` row numbers. With `shuffles`, each pass follows
+    the order of the epoch last given to `set_epoch`, which a Trainer calls. `share` is a process's
+    rank and the number of processes, each of which gets its part of every batch.
+    """
+
+    def __init__(
+        self,
+        take: Callable[[torch.Tensor | slice], Batch],
+        rows: int,
+        size: int,
+        shuffles: Shuffles | None = None,
+        share: tuple[int, int] = (0, 1),
+    ) -> None:
+        self.take, self.rows, self.size, self.shuffles = take, rows, size, shuffles
+        self.share, self.epoch = share, 0
+
+    @property
+    def sampler(self) -> Batches:
+        """Where Lightning looks for `set_epoch`."""
+        return self
+
+    def set_epoch(self, epoch: int) -> None:
+        self.epoch = epoch
+
+    def __len__(self) -> int:
+        return -(-self.rows // self.size)
+
+    def __iter__(self) -> Iterator[Batch]:
+        rank, ranks = self.share
+        order = self.shuffles.order(self.epoch)[0] if self.shuffles and len(self) > 1 else None
+        for low in range(0, self.rows, self.size):
+            own = slice(low + rank, min(low + self.size, self.rows), ranks)
+            yield self.take(own if order is None else order[own])

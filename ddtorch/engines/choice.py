@@ -1,0 +1,50 @@
+"""Which engine computes a point: the first in these lists that supports it."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import TypeVar
+
+from ddtorch.engines.base import Engine
+from ddtorch.engines.custom import OwnFitEngine, OwnTrainEngine
+from ddtorch.engines.exact import ExactEngine, PredictEngine
+from ddtorch.engines.leap import LeapEngine
+from ddtorch.engines.lightning import LightningEngine, LinearLightning, NetworkLightning
+from ddtorch.engines.loop import LoopEngine
+from ddtorch.engines.rounds import RoundsEngine
+from ddtorch.engines.stack import StackEngine
+from ddtorch.engines.steps import StepsEngine
+from ddtorch.engines.trees import TreesEngine
+from ddtorch.errors import InputError
+from ddtorch.experiment import Point
+
+Kind = TypeVar("Kind", bound=Engine)
+
+_LINEAR = (ExactEngine(), LeapEngine(), StepsEngine(), RoundsEngine())
+FAST: tuple[Engine, ...] = (
+    *_LINEAR,
+    StackEngine(),
+    LoopEngine(),
+    TreesEngine(),
+    PredictEngine(),
+    OwnTrainEngine(),
+    OwnFitEngine(),
+)
+LIGHTNING: tuple[LightningEngine, ...] = (*map(LinearLightning, _LINEAR), NetworkLightning())
+
+
+def _first(engines: Sequence[Kind], point: Point, trouble: str) -> Kind:
+    for engine in engines:
+        if engine.supports(point):
+            return engine
+    raise InputError(f"model={point.model.label()} with solver={point.solver.label()} {trouble}")
+
+
+def lightning_for(point: Point) -> LightningEngine:
+    return _first(LIGHTNING, point, "has no module for a Trainer to train here.")
+
+
+def engine_for(point: Point) -> Engine:
+    if point.uses_trainer:
+        return lightning_for(point)
+    return _first(FAST, point, "cannot train on this model.loss. Use model.loss=squared.")

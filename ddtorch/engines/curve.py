@@ -1,0 +1,76 @@
+"""Training curves, and when to score a fit that is being trained."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ddtorch.scores.predictions import Scores
+from ddtorch.scores.rows import Table, table_of
+
+
+def marks(total: int, count: int) -> list[int]:
+    """Up to `count` iterations from 1 to `total`: all of them, or else evenly in the logarithm."""
+    if total <= count:
+        return list(range(1, total + 1))
+    return sorted({round(mark) for mark in np.geomspace(total, 1, count)})
+
+
+def checks(total: int, growth: float) -> list[int]:
+    """When to test for convergence: whenever the iterations so far have grown by this factor."""
+    ladder = np.unique(np.ceil(growth ** np.arange(200)))
+    return [*(int(mark) for mark in ladder[ladder < total]), total]
+
+
+class Entry(NamedTuple):
+    step: int  # epochs, rounds or leaps so far
+    time: float  # the same, but for leaps the gradient steps, which outgrow an integer
+    scores: Scores
+
+
+class Curve:
+    """The scores of the points at `index` during training, after each of `logs` iterations."""
+
+    def __init__(
+        self,
+        index: Sequence[int],
+        trials: Sequence[int],
+        logs: Sequence[int],
+        on_entry: Callable[[Entry], None] | None = None,
+    ) -> None:
+        self.index, self.trials, self.logs, self.on_entry = index, trials, frozenset(logs), on_entry
+        self.entries: list[Entry] = []
+
+    def add(self, step: int, scores: Scores, time: float | None = None) -> None:
+        on_cpu = {name: values.detach().cpu() for name, values in scores.items()}
+        self.entries.append(Entry(step, float(step if time is None else time), on_cpu))
+        if self.on_entry:
+            self.on_entry(self.entries[-1])
+
+    def state(self) -> list[Any]:
+        """Plain tuples, which a checkpoint can hold."""
+        return [tuple(entry) for entry in self.entries]
+
+    def restore(self, state: Sequence[Any]) -> None:
+        self.entries = [Entry(*entry) for entry in state]
+
+    def tables(self, visit: int = 0) -> list[Table]:
+        """The rows for `history.csv`."""
+        if not self.entries:
+            return []
+        steps, times, scores = zip(*self.entries, strict=True)
+        blank = np.full((len(self.trials), len(self.index)), np.nan)
+        table = table_of(
+            point=self.index,
+            trial=np.array(self.trials)[:, None],
+            visit=visit,
+            step=np.array(steps)[:, None, None],
+            time=np.array(times)[:, None, None],
+            **{
+                name: np.stack([each[name].numpy() if name in each else blank for each in scores])
+                for name in scores[-1]
+            },
+        )
+        return [table]

@@ -1,0 +1,66 @@
+"""The `custom` engine, which calls a user's own solver."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, ClassVar
+
+from ddtorch.engines.base import Engine
+from ddtorch.engines.stages import Learnt, StagedEngine, Visit, is_least_squares
+from ddtorch.engines.workspace import Workspace
+from ddtorch.experiment import Point
+from ddtorch.lazy import torch
+from ddtorch.scores.rows import Outcome
+
+
+@dataclass(frozen=True)
+class OwnTrainEngine(StagedEngine):
+    """Calls `LinearSolver.train` for each point and task, and scores the weights."""
+
+    name: ClassVar[str] = "custom"
+
+    def supports(self, point: Point) -> bool:
+        return point.solver.algorithm == "train" and is_least_squares(point)
+
+    def holds_features(self, point: Point) -> bool:
+        return True
+
+    def learn(self, visit: Visit) -> Learnt:
+        train, start = visit.lead.solver.train, visit.stage.start  # type: ignore[attr-defined]
+        weights, converged = train(visit.stage)
+        if weights.shape != start.shape:
+            raise ValueError(
+                "train must return (trials, features, fits, outputs) "
+                f"weights, {tuple(start.shape)} here, and not {tuple(weights.shape)}."
+            )
+        return Learnt(weights.detach().to(start), torch.as_tensor(converged, device=start.device))
+
+
+@dataclass(frozen=True)
+class _Assignment(Workspace):
+    """A workspace in which `Solver.fit` can hand in its scores."""
+
+    outcomes: list[Outcome] = field(default_factory=list)
+
+    def record(
+        self, index: Sequence[int], scores: Mapping[str, Any], converged: Any = True
+    ) -> None:
+        self.outcomes.append(Outcome(index, scores, converged))
+
+
+@dataclass(frozen=True)
+class OwnFitEngine(Engine):
+    """Calls `Solver.fit` for each point."""
+
+    name: ClassVar[str] = "custom"
+
+    def supports(self, point: Point) -> bool:
+        return point.solver.algorithm == "fit"
+
+    def fit(self, work: Workspace) -> Iterator[Outcome]:
+        assignment = _Assignment(work.points, work.trials)
+        work.lead.solver.fit(assignment)
+        if not assignment.outcomes:
+            raise ValueError("fit must call job.record(index, scores) for its points.")
+        yield from assignment.outcomes

@@ -1,0 +1,35 @@
+"""Scores that compare any model's outputs with the targets."""
+
+from __future__ import annotations
+
+from ddtorch.lazy import torch
+from ddtorch.scores.losses import SQUARED, Loss
+
+Scores = dict[str, "torch.Tensor"]  # by column name; each is (trials, fits)
+
+
+def errors(
+    split: str,
+    outputs: torch.Tensor,
+    targets: torch.Tensor,
+    classes: bool,
+    loss: Loss | None = None,
+) -> Scores:
+    """`{split}_mse`, with `{split}_error` if there are classes and `{split}_loss` given a loss.
+
+    `outputs` is (trials, rows, fits, outputs) and `targets` is (trials, rows, outputs). Each
+    score is a mean over the rows.
+    """
+
+    def mean(terms: torch.Tensor) -> torch.Tensor:
+        return terms.sum(1).sum(-1) / max(terms.shape[1], 1)
+
+    wanted = targets[:, :, None]
+    mse = mean(SQUARED.terms((loss or SQUARED).predictions(outputs), wanted))
+    scores = {f"{split}_mse": mse}
+    if loss:
+        scores[f"{split}_loss"] = mse if loss is SQUARED else mean(loss.terms(outputs, wanted))
+    if classes:
+        wrong = outputs.max(3, keepdim=True).indices != wanted.argmax(3, keepdim=True)
+        scores[f"{split}_error"] = mean(wrong.to(outputs.dtype))
+    return scores

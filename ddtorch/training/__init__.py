@@ -1,1 +1,0 @@
-"""The Lightning modules. Importing this package costs seconds, so only training does it."""
