@@ -12,6 +12,7 @@ import ddtorch
 from ddtorch.linalg.columns import Columns, outer
 from ddtorch.linalg.path import fit_all
 from ddtorch.linalg.samples import sample_path
+from ddtorch.linalg.singular import Spectra
 from ddtorch.linalg.spectrum import Spectrum
 from ddtorch.linalg.system import System, drop_mean
 
@@ -82,6 +83,36 @@ def test_legendre_features_match_the_svd():
     assert_matches_svd(A[:15], y[:15], A[15:], y[15:])
 
 
+@pytest.mark.parametrize("loo", [False, True])
+@pytest.mark.parametrize("ridge", [0.0, 1e-12])
+def test_tall_singular_widths_share_one_qr_and_match_the_svd(ridge, loo):
+    """The singular values fall off a cliff, so that the answer is not sensitive to rounding."""
+    A, y, _, _ = make("low_rank", 330, 160)
+    A += 1e-15 * np.random.default_rng(1).standard_normal(A.shape)
+    system = System(Columns.of(torch.tensor(A)[None]), torch.tensor(y)[None], loo)
+    spectra = Spectra(system, 160)
+    for width in (1, 64, 65, 130, 160):
+        spectrum, rotated = spectra.at(width)
+        fits, x = (
+            spectrum.fit(rotated, system.y.new_full((1, 1), ridge)),
+            svd_solve(A[:, :width], y),
+        )
+        assert fits.rank == min(width, 110)
+        assert_allclose(fits.weights[0, :, 0], x, atol=1e-10)
+        assert_allclose(fits.train_sse / 330, mse(A[:, :width] @ x - y))
+        if loo:
+            slack = 1 - np.diag(A[:, :width] @ np.linalg.pinv(A[:, :width], 1e-12))
+            assert_allclose(fits.loo_sse / 330, mse((y - A[:, :width] @ x) / slack[:, None]))
+
+
+def test_a_singular_fit_is_the_same_alone_and_in_a_sweep():
+    a = np.random.default_rng(0).uniform(0, 1, 400)
+    A, y = np.polynomial.legendre.legvander(a, 149), np.sin(99 * a)
+    among = ddtorch.risk_curve(A, y, A, y, range(10, 151, 10)).set_index("width").weight_norm
+    for width in (30, 70, 140):
+        assert_allclose(among[width], np.linalg.norm(ddtorch.solve(A[:, :width], y)), rtol=1e-9)
+
+
 def test_numerically_singular_features_get_the_cut_off():
     A, y, A_test, y_test = make("gaussian", 60, 120)
     A[50:] *= 1e-15
@@ -92,7 +123,7 @@ def test_numerically_singular_features_get_the_cut_off():
 @pytest.mark.parametrize("kind", ["gaussian", "repeated_rows", "dead_columns", "graded", "sparse"])
 def test_structured_input_needs_few_svds(kind, monkeypatch):
     calls, original = [], Spectrum.by_svd
-    monkeypatch.setattr(Spectrum, "by_svd", lambda matrix: calls.append(1) or original(matrix))
+    monkeypatch.setattr(Spectrum, "by_svd", lambda *given: calls.append(1) or original(*given))
     ddtorch.risk_curve(*make(kind, 40, 300))
     assert len(calls) <= 3
 

@@ -9,6 +9,7 @@ from ddtorch.lazy import torch
 from ddtorch.linalg.anchor import Update, block_end, longest_block
 from ddtorch.linalg.columns import Columns, add_product, pieces
 from ddtorch.linalg.loo import inverse_forms, loo_sse, slack_outside
+from ddtorch.linalg.singular import Spectra
 from ddtorch.linalg.spectrum import Spectrum
 from ddtorch.linalg.system import (
     QR_LIMIT,
@@ -184,6 +185,7 @@ class _Path:
 def dual_path(system: System, widths: Sequence[int], ridge: float) -> Iterator[Fits]:
     """Fit all the ascending `widths`; those that the Gram matrix cannot serve take an SVD."""
     done, stop, whitening = 0, len(widths), None
+    spectra = Spectra(system, widths[-1])
     while done < len(widths):
         spectrum = None
         if done < stop and widths[done] >= system.rows:
@@ -198,8 +200,8 @@ def dual_path(system: System, widths: Sequence[int], ridge: float) -> Iterator[F
         if done == len(widths):
             return
         width, whitening = widths[done], None
-        spectrum = spectrum or Spectrum.by_svd(system.columns.gather(0, width))
-        yield spectrum.fit(system, system.y.new_full((len(system.y), 1), ridge)).at([done])
+        spectrum, rotated = (spectrum, system) if spectrum else spectra.at(width)
+        yield spectrum.fit(rotated, system.y.new_full((len(system.y), 1), ridge)).at([done])
         done += 1
         if width >= system.rows:
             stop = bisect_right(widths, _reach(system.columns, spectrum, ridge, width, widths[-1]))

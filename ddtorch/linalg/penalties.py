@@ -13,6 +13,7 @@ from ddtorch.lazy import torch
 from ddtorch.linalg.columns import Columns, outer
 from ddtorch.linalg.loo import inverse_forms
 from ddtorch.linalg.primal import gram_may_do
+from ddtorch.linalg.singular import Spectra
 from ddtorch.linalg.spectrum import Spectrum
 from ddtorch.linalg.system import (
     GRAM_LIMIT,
@@ -49,10 +50,13 @@ class _Width:
     (G + λI)⁻¹ for each sample, in the rows of P: P is A if it is tall, else the identity.
     """
 
-    def __init__(self, system: System, gram: torch.Tensor, penalties: int) -> None:
+    def __init__(
+        self, system: System, gram: torch.Tensor, penalties: int, spectra: Spectra
+    ) -> None:
         self.system, self.gram, self.width = system, gram, system.columns.count
         self.tall = self.width < system.rows
-        self.spectrum: Spectrum | None = None
+        self.spectra = spectra
+        self.by_svd: tuple[Spectrum, System] | None = None
         self.eigen = torch.linalg.eigh(gram) if many_penalties(penalties, system.loo) else None
         self.right = system.y
         if self.tall:
@@ -70,7 +74,8 @@ class _Width:
     def _shares(self) -> torch.Tensor:
         """(trials, samples, order): each sample's squared part along each eigenvector."""
         assert self.eigen
-        return self._by_sample(self.eigen[1]).square()
+        parts = self._by_sample(self.eigen[1])
+        return parts.square_() if self.tall else parts.square()
 
     def _by_eigenvectors(self, ridges: torch.Tensor) -> _Solved | None:
         assert self.eigen
@@ -134,11 +139,12 @@ class _Width:
         return (weights.sum(1) + empty).square() / (weights.square().sum(1) + empty)
 
     def fit(self, ridges: torch.Tensor) -> Fits:
-        if self.spectrum is None:
+        if self.by_svd is None:
             if fits := self._by_gram(ridges):
                 return fits
-            self.spectrum = Spectrum.by_svd(self.system.columns.gather(0, self.width))
-        return self.spectrum.fit(self.system, ridges)
+            self.by_svd = self.spectra.at(self.width)
+        spectrum, system = self.by_svd
+        return spectrum.fit(system, ridges)
 
 
 def many_penalties(count: int, loo: bool) -> bool:
@@ -190,9 +196,10 @@ def penalty_path(
     """Fit each width at the penalties `ridges[:, positions[width]]`; `ridges` is (T, W)."""
     batch: list[Fits] = []
     capacity = next(system.chunks(ridges.shape[1], max(positions))).stop
+    spectra = Spectra(system, max(positions))
     for narrow, gram in _grams(system, sorted(positions)):
         wanted = positions[narrow.columns.count]
-        solver = _Width(narrow, gram, len(wanted))
+        solver = _Width(narrow, gram, len(wanted), spectra)
         for chunk in system.chunks(len(wanted), solver.width):
             if batch and sum(len(fits.index) for fits in batch) + len(wanted[chunk]) > capacity:
                 yield _merged(batch)
@@ -211,9 +218,10 @@ def tuned_path(system: System, widths: Sequence[int]) -> Iterator[Fits]:
     """
     system = replace(system, loo=True)
     grid = torch.logspace(-6, 3, CANDIDATES, dtype=system.y.dtype, device=system.y.device)
+    spectra = Spectra(system, widths[-1])
     for position, (narrow, gram) in enumerate(_grams(system, widths)):
         ridges = gram.diagonal(dim1=1, dim2=2).mean(1, keepdim=True).clamp(min=1e-300) * grid
-        solver = _Width(narrow, gram, len(grid))
+        solver = _Width(narrow, gram, len(grid), spectra)
         chunks = system.chunks(len(grid), solver.width)
         errors = [solver.fit(ridges[:, chunk]).loo_sse for chunk in chunks]
         steady = solver.modes_in_use(ridges) >= min(_STEADY_MODES, system.rows / 4)

@@ -53,10 +53,13 @@ def gram_may_do(rows: int, count: int) -> bool:
     return 5 * count <= 4 * rows
 
 
-def independent_columns(matrix: torch.Tensor) -> list[int]:
-    """The columns of an (n, p) matrix that lie outside the span of those before them."""
+def independent_columns(matrix: torch.Tensor, original_rows: int) -> list[int]:
+    """The columns of one matrix that lie outside the span of those before them.
+
+    It may be the R of a matrix with more rows, whose number sets what counts as rounding.
+    """
     rows, count = matrix.shape
-    floors = EPS * max(rows, count) * matrix.norm(dim=0).cummax(0).values
+    floors = EPS * max(original_rows, count) * matrix.norm(dim=0).cummax(0).values
     basis = matrix.new_empty(rows, min(rows, count))
     found: list[int] = []
     for low in range(0, count, 32):
@@ -317,7 +320,8 @@ def _factorise(system: System, widths: Sequence[int], ridge: float) -> tuple[lis
         return [factor], served
     # Zero or repeated columns: the rank keeps growing past p = n.
     matrix = system.columns.gather(0, min(widths[-1], 3 * reach))
-    found = [independent_columns(trial) for trial in matrix]
+    searched = factor.upper.triu() if widths[-1] <= system.rows else matrix
+    found = [independent_columns(trial, system.rows) for trial in searched]
     last = max((columns[-1] for columns in found if columns), default=0)
     near = widths[: bisect_right(widths, min(matrix.shape[2], max(reach, last + _margin(last))))]
     factors = []

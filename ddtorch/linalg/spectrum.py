@@ -27,7 +27,9 @@ class Spectrum:
     cutoff: torch.Tensor  # (T, 1)
 
     @staticmethod
-    def by_svd(matrix: torch.Tensor) -> Spectrum:
+    def by_svd(matrix: torch.Tensor, original_rows: int = 0) -> Spectrum:
+        """Of a (trials, rows, columns) matrix. If it is the R of a taller one, `original_rows`
+        gives it that one's cut-off."""
         rows, count = matrix.shape[1:]
         # CUDA's default, Jacobi's method, is less accurate on the ill-conditioned input that
         # comes here. torch accepts a driver only on CUDA.
@@ -38,7 +40,7 @@ class Spectrum:
         else:
             left, values, right = torch.linalg.svd(matrix, full_matrices=False, driver=driver)
             right = right.mT
-        cutoff = EPS * max(rows, count) * values[:, :1]
+        cutoff = EPS * max(rows, count, original_rows) * values[:, :1]
         kept = values > cutoff
         return Spectrum(left.mul_(kept[:, None]), values * kept, right.mul_(kept[:, None]), cutoff)
 
