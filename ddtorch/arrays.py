@@ -102,9 +102,18 @@ def _like_inputs(weights: torch.Tensor, A: Any, y: Any) -> Any:
 
 
 def solve(A: Any, y: Any, ridge: float = 0.0) -> Any:
-    """argmin ‖y − A x‖² + ridge · ‖x‖², and the minimum-norm solution at ridge = 0.
+    """The weights x that minimise ‖y − A x‖² + ridge · ‖x‖².
 
-    A is (n, p) and y is (n,) or (n, k). Returns float64 (p,) or (p, k), of A's array type.
+    At ridge = 0 there may be many, and the one of least norm is returned. Singular values of A
+    under eps · max(samples, features) times the largest count as zero.
+
+    `A` is (samples, features), and `y` is (samples,) or (samples, outputs); both may be NumPy or
+    torch. The weights are (features,) or (features, outputs), in float64 and of A's array type.
+
+    >>> solve([[1, 1]], [2])  # one equation in two unknowns
+    array([1., 1.])
+    >>> solve([[1, 1]], [2], ridge=2)
+    array([0.5, 0.5])
     """
     matrix, targets = _pair(A, y)
     weights, _ = fit_one(System(Columns.of(matrix), targets), _penalties(ridge, matrix))
@@ -122,8 +131,21 @@ def risk_curve(
 ) -> pd.DataFrame:
     """Errors of the fit on `A[:, :width]`, for each of `widths` (by default all) and `ridge`.
 
-    Returns `width`, `ridge`, `train_mse`, `test_mse`, `weight_norm` and, with `loo`, `loo_mse`.
-    An MSE is the mean over samples of the squared error summed over outputs.
+    Each fit is that of `solve`, but they share their factorisations. `A_test` and `y_test` are
+    shaped as `A` and `y` are, with samples of their own. `ridge` is one penalty or a list.
+
+    The table has a row for each penalty and width, with `width`, `ridge`, `train_mse`, `test_mse`,
+    `weight_norm` and, with `loo`, the leave-one-out error `loo_mse`. An MSE is the mean over the
+    samples of the squared error, summed over the outputs.
+
+    With 20 samples, the test error peaks at 20 features:
+
+    >>> rng = np.random.default_rng(0)
+    >>> A = rng.standard_normal((500, 60))
+    >>> y = A[:, 0] + rng.standard_normal(500)
+    >>> curve = risk_curve(A[:20], y[:20], A[20:], y[20:], widths=[5, 20, 60])
+    >>> int(curve.width[curve.test_mse.idxmax()])
+    20
     """
     matrix, targets = _pair(A, y)
     test, test_targets = _pair(A_test, y_test, "_test", matrix.device)
@@ -167,10 +189,18 @@ def solve_cocoa(
     aggregation: float | None = None,
     sigma: float | None = None,
 ) -> Any:
-    """The weights after `rounds` rounds of x_k += φ(σ′A_kᵀA_k + λI)⁺(A_kᵀ(y − A x) − λx_k).
+    """The weights after some rounds of CoCoA, in which each node owns a block A_k of the columns.
 
+    In a round, all the nodes take the step x_k += φ(σ′A_kᵀA_k + λI)⁺(A_kᵀ(y − A x) − λx_k) at once.
     `partitions` is a number K of equal blocks, or their sizes. By default φ = `aggregation` is
     1/K, σ′ = `sigma` is φK, and the start `x0` is zero. Shapes are as in `solve`.
+
+    Without a penalty it fits the data, but need not reach the weights of least norm:
+
+    >>> solve_cocoa([[1, 2]], [4], partitions=2, rounds=1)
+    array([2., 1.])
+    >>> solve([[1, 2]], [4])
+    array([0.8, 1.6])
     """
     matrix, targets = _pair(A, y)
     given = np.atleast_1d(np.asarray(partitions))

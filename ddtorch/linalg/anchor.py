@@ -1,4 +1,8 @@
-"""Low-rank updates of a factorised Gram matrix, for every prefix of a block at once."""
+"""Low-rank updates of a factorised Gram matrix, for every prefix of a block at once.
+
+A path along the widths, or along the sample counts, takes a Cholesky factor at some of its sizes,
+the *anchors*, and reaches the sizes that follow each by an update.
+"""
 
 from __future__ import annotations
 
@@ -31,7 +35,7 @@ def block_end(sizes: Sequence[int], first: int, anchor: int, order: int, longest
 
 
 class Update:
-    """G + B_j B_jᵀ for each prefix B_j of a (T, n, b) block, given G = L Lᵀ.
+    """G + B_j B_jᵀ for each prefix B_j of a (trials, order, columns) block, given G = L Lᵀ.
 
     With V = L⁻¹B and C Cᵀ = I + VᵀV, Woodbury's identity needs only leading blocks of C.
     The block is cut before the first column that is too large; `length` columns remain.
@@ -56,7 +60,8 @@ class Update:
     ) -> tuple[torch.Tensor, torch.Tensor]:
         """u_j = (G + B_j B_jᵀ)⁻¹ (right + B_j t_j) and B_jᵀ u_j − t_j, for j in `lengths`.
 
-        `right` is (T, n, k) and the targets t are (T, b, k). Returns (T, n, W, k), (T, b, W, k).
+        `right` is (trials, order, outputs), and the targets t are (trials, columns, outputs) or
+        zero. The results are (trials, order, fits, outputs) and (trials, columns, fits, outputs).
         """
         start = solve_triangular(self.lower, right, upper=False)
         if not self.length:
@@ -73,6 +78,6 @@ class Update:
         return solve_triangular(self.lower.mT, reduced, upper=True), on_block
 
     def downdates(self) -> torch.Tensor:
-        """(T, n, b): the inverse loses the outer product of column i as column i of B arrives."""
+        """(trials, order, columns): as B's column i comes, G⁻¹ loses column i's outer product."""
         inner = solve_triangular(self.factor, self.whitened.mT, upper=False)
         return solve_triangular(self.lower.mT, inner.mT, upper=True)

@@ -1,4 +1,4 @@
-"""A matrix that can be generated a block of columns at a time."""
+"""A matrix that can be made a block of columns at a time, and products that suit its shapes."""
 
 from __future__ import annotations
 
@@ -15,7 +15,7 @@ _PANEL = 48  # rows; a multiple of the tile sizes of matrix-product kernels
 
 
 def add_product(total: torch.Tensor, left: torch.Tensor, right: torch.Tensor) -> None:
-    """total += left @ right, in place, for (T, ·, ·) operands."""
+    """total += left @ right, in place, for batches of matrices; a batch of one broadcasts."""
     if len(total) == 1 and right.shape[2] == 1:
         total[0, :, 0].addmv_(left[0], right[0, :, 0])
     elif len(total) == 1:
@@ -62,7 +62,16 @@ def column_entries(trials: int, rows: int, count: int) -> int:
 
 
 class Columns:
-    """A (T, rows, count) matrix; `make(start, stop)` returns a range of its columns."""
+    """A (trials, rows, count) matrix that need never be in memory whole.
+
+    `make(start, stop)` returns a range of its columns, and the same numbers on every call.
+
+    >>> powers = Columns(lambda a, b: 2.0 ** torch.arange(a, b)[None, None], (1, 1, 4))
+    >>> powers.block(1, 3)
+    tensor([[[2., 4.]]])
+    >>> powers.times(torch.ones(1, 4, 1, 1)).item()
+    15.0
+    """
 
     def __init__(self, make: Callable[[int, int], torch.Tensor], shape: Sequence[int]) -> None:
         self.make = make
@@ -71,6 +80,7 @@ class Columns:
 
     @staticmethod
     def of(matrix: torch.Tensor) -> Columns:
+        """The columns of a (trials, rows, count) tensor that is already in memory."""
         columns = Columns(lambda start, stop: matrix[..., start:stop], matrix.shape)
         columns.held = matrix
         return columns
@@ -82,11 +92,13 @@ class Columns:
         return self
 
     def whole(self) -> torch.Tensor:
+        """The matrix, which is held from now on whatever its size."""
         if self.held is None:
             self.held = self.make(0, self.count)
         return self.held
 
     def block(self, start: int, stop: int) -> torch.Tensor:
+        """Columns [start, stop). They may be a view, so do not write to them."""
         return self.make(start, stop) if self.held is None else self.held[..., start:stop]
 
     def first(self, count: int) -> Columns:
@@ -119,7 +131,10 @@ class Columns:
             add_outer(gram, self.block(low, high))
 
     def times(self, weights: torch.Tensor, widths: Sequence[int] | None = None) -> torch.Tensor:
-        """(T, p, W, k) weights to (T, rows, W, k). Fit j is zero past ascending `widths[j]`."""
+        """A x: (trials, columns, fits, outputs) weights to (trials, rows, fits, outputs).
+
+        If the weights of fit j are zero past the ascending `widths[j]`, those columns are skipped.
+        """
         trials, count, fits, outputs = weights.shape
         flat = weights.flatten(2)
         total = weights.new_zeros(trials, self.rows, fits * outputs)
@@ -129,7 +144,11 @@ class Columns:
         return total.unflatten(2, (fits, outputs))
 
     def transposed_times(self, duals: torch.Tensor, widths: Sequence[int]) -> torch.Tensor:
-        """x_j = A[:, :widths[j]]ᵀ α_j padded with zeros: (T, rows, W, k) to (T, p, W, k)."""
+        """A[:, :widths[j]]ᵀ α_j for each fit j, at ascending widths.
+
+        The duals α are (trials, rows, fits, outputs), and the result is (trials, widths[-1], fits,
+        outputs), with zeros past each fit's width.
+        """
         trials, _, fits, outputs = duals.shape
         flat = duals.flatten(2)
         weights = duals.new_zeros(trials, widths[-1], fits * outputs)
@@ -148,6 +167,6 @@ def identity(size: int, like: torch.Tensor, columns: int | None = None) -> torch
 
 
 def prefixes(size: int, lengths: Sequence[int], like: torch.Tensor) -> torch.Tensor:
-    """A (size, W, 1) mask whose column j keeps the first `lengths[j]` entries."""
+    """A (size, fits, 1) mask whose column j keeps the first `lengths[j]` entries."""
     limits = torch.as_tensor(lengths, device=like.device)
     return (torch.arange(size, device=like.device)[:, None] < limits)[..., None]

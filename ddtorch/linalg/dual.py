@@ -1,4 +1,9 @@
-"""Every width past the threshold: x = Aᵀα with α = (A Aᵀ + λI)⁻¹y, updated block by block."""
+"""Every width past the threshold, from one (rows, rows) Gram matrix G = A Aᵀ + λI.
+
+The weights are x = Aᵀα, for the *duals* α = G⁻¹y. Each new column adds its outer product to G, so
+the widths share one sum, and neighbouring ones share a Cholesky factor too (see `anchor`). Where G
+is too ill-conditioned, one SVD fits that width and recombines the rows for the widths after it.
+"""
 
 from __future__ import annotations
 
@@ -122,7 +127,7 @@ class _Path:
         return known_rank(rank, torch.full_like(like, self.ridge))
 
     def _diagonals(self, update: Update) -> torch.Tensor:
-        """(T, samples, b + 1): the diagonal of G⁻¹ after 0, 1, … b columns of the block."""
+        """(trials, samples, 1 + columns): G⁻¹'s diagonal after 0, 1, … columns of the block."""
         start = inverse_forms(update.lower, self._to_samples)[..., None]
         lost = self._to_samples(update.downdates()).square_().neg_()
         return torch.cat([start, lost], 2).cumsum_(2)

@@ -1,4 +1,9 @@
-"""Leave-one-out residuals from a fit's own factorisation."""
+"""Leave-one-out residuals from a fit's own factorisation, with no refitting.
+
+A sample's *leverage* is the weight that its own target has in its fitted value, and its *slack* is
+1 − leverage. Its leave-one-out residual is its training residual over its slack. Where the fit
+interpolates the sample, both are zero or nearly so, and their ratio needs the care taken here.
+"""
 
 from __future__ import annotations
 
@@ -13,8 +18,9 @@ _ROUNDING = 30
 
 
 def slack_outside(system: System, basis: torch.Tensor) -> torch.Tensor:
-    """1 − leverage of each sample against orthonormal `basis` (T, n or more, r): (T, samples).
+    """The (trials, samples) slack of a projection on the orthonormal columns of `basis`.
 
+    `basis` is (trials, rows, rank), and has further rows if a penalty is stacked under A.
     Subtraction cannot tell 1e-14 from zero, so small values are recomputed as the squared
     distance of the sample's unit vector from the span.
     """

@@ -193,7 +193,7 @@ def _merged(batch: list[Fits]) -> Fits:
 def penalty_path(
     system: System, positions: Mapping[int, Sequence[int]], ridges: torch.Tensor
 ) -> Iterator[Fits]:
-    """Fit each width at the penalties `ridges[:, positions[width]]`; `ridges` is (T, W)."""
+    """Fit each width at the penalties `ridges[:, positions[width]]`, of (trials, fits)."""
     batch: list[Fits] = []
     capacity = next(system.chunks(ridges.shape[1], max(positions))).stop
     spectra = Spectra(system, max(positions))

@@ -12,9 +12,14 @@ from ddtorch.linalg.system import apply, solve_triangular, trusted_cholesky
 @dataclass(frozen=True)
 class Projection:
     """Stands in for a `Spectrum` whose values are all one. The coordinates of x are Uᵀ A x, for
-    an orthonormal basis U of the range: A L⁻ᵀ if A is tall, and the identity if it is wide."""
+    an orthonormal basis U of the range: A L⁻ᵀ if A is tall, and the identity if it is wide.
 
-    matrix: torch.Tensor  # (T, n, p)
+    >>> tall = torch.tensor([[[3.0], [4.0]]], dtype=torch.float64)
+    >>> Projection.of(tall).left.flatten().numpy()
+    array([0.6, 0.8])
+    """
+
+    matrix: torch.Tensor  # A: (trials, rows, columns)
     lower: torch.Tensor  # L Lᵀ is the smaller of AᵀA and A Aᵀ
 
     @staticmethod

@@ -1,4 +1,8 @@
-"""Every sample count from shared factorisations: the width path with rows for columns."""
+"""Fits of the same columns on more and more rows, from shared factorisations.
+
+It is the path along the widths, transposed: one QR of Aᵀ while there are fewer rows than columns,
+and then updates of AᵀA + λI.
+"""
 
 from __future__ import annotations
 

@@ -17,6 +17,12 @@ class Spectra:
     If A = QR is tall, the SVD of its first w columns is that of a (w, w) corner of R, with Q
     applied to the left vectors. R grows by panels of a fixed size. Its
     rounding, to which a singular fit is sensitive, then does not depend on the other widths.
+
+    >>> from ddtorch.linalg.columns import Columns
+    >>> ones = torch.ones(1, 8, 3, dtype=torch.float64)
+    >>> spectra = Spectra(System(Columns.of(ones), y=ones[..., :1]), widest=3)
+    >>> spectra.at(3)[0].rank.item()
+    1.0
     """
 
     def __init__(self, system: System, widest: int) -> None:

@@ -19,12 +19,20 @@ def _inverted(values: torch.Tensor) -> torch.Tensor:
 
 @dataclass(frozen=True)
 class Spectrum:
-    """A = U diag(s) Vᵀ, with the triples under eps · max(n, p) · s_max set to zero."""
+    """A = U diag(s) Vᵀ, which has min(rows, columns) modes: singular values with their vectors.
 
-    left: torch.Tensor  # (T, n, r)
-    values: torch.Tensor  # (T, r)
-    right: torch.Tensor | Columns  # (T, p, r), or A itself where V = Aᵀ U / s is accurate
-    cutoff: torch.Tensor  # (T, 1)
+    A mode whose value is under the cut-off, eps · max(rows, columns) · s_max, cannot be told from
+    rounding. Its value and its vectors are set to zero.
+
+    >>> twice = torch.tensor([[[3.0, 4.0], [3.0, 4.0]]], dtype=torch.float64)
+    >>> Spectrum.by_svd(twice).rank.item()
+    1.0
+    """
+
+    left: torch.Tensor  # U: (trials, rows, modes)
+    values: torch.Tensor  # s: (trials, modes), descending
+    right: torch.Tensor | Columns  # V: (trials, columns, modes), or A where AᵀU/s is accurate
+    cutoff: torch.Tensor  # (trials, 1)
 
     @staticmethod
     def by_svd(matrix: torch.Tensor, original_rows: int = 0) -> Spectrum:
@@ -77,7 +85,10 @@ class Spectrum:
 
     @staticmethod
     def of(columns: Columns, like: torch.Tensor) -> Spectrum:
-        """By the Gram matrix where that is accurate, which takes a third of the SVD's time."""
+        """By the Gram matrix where that is accurate, which takes a third of the SVD's time.
+
+        `like` is any tensor with the columns' type and device.
+        """
         rows, count, found = columns.rows, columns.count, None
         if count > _SQUARE * rows:
             gram = like.new_zeros(columns.trials, rows, rows)
@@ -93,21 +104,21 @@ class Spectrum:
         return (self.values > 0).sum(1).to(self.values)
 
     def to_weights(self, coordinates: torch.Tensor) -> torch.Tensor:
-        """V z: (T, r, W, k) to (T, p, W, k)."""
+        """V z: (trials, modes, fits, outputs) to (trials, columns, fits, outputs)."""
         if not isinstance(self.right, Columns):
             return apply(self.right, coordinates)
         duals = apply(self.left, coordinates * _inverted(self.values)[..., None, None])
         return self.right.transposed_times(duals, [self.right.count] * duals.shape[2])
 
     def to_coordinates(self, weights: torch.Tensor) -> torch.Tensor:
-        """Vᵀ x: (T, p, W, k) to (T, r, W, k)."""
+        """Vᵀ x: (trials, columns, fits, outputs) to (trials, modes, fits, outputs)."""
         if not isinstance(self.right, Columns):
             return apply(self.right.mT, weights)
         projected = apply(self.left.mT, self.right.times(weights))
         return projected * _inverted(self.values)[..., None, None]
 
     def fit(self, system: System, ridges: torch.Tensor) -> Fits:
-        """x = V diag(s / (s² + λ)) Uᵀ y for each of the (T, W) penalties."""
+        """x = V diag(s / (s² + λ)) Uᵀ y for each of the (trials, fits) penalties."""
         ridges = ridges[:, None]
         values = self.values[..., None]
         inverse = torch.where(values > 0, 1 / (values.square() + ridges), 0)

@@ -22,11 +22,18 @@ _LARGEST_COPY = 512  # rows of a triangular factor
 
 @dataclass(frozen=True)
 class System:
-    """min ‖y − A x‖² + λ‖x‖², for A (T, n, p) and y (T, n, k).
+    """The problem of minimising ‖y − A x‖² + λ‖x‖², without its widths and penalties.
 
-    With `centred`, the n rows are the coordinates of n + 1 samples orthogonal to the constant
-    vector (see `drop_mean`), which is how an unpenalised intercept is fitted.
-    `test` is optional, and lets a path carry predictions instead of weights.
+    `columns` is A, (trials, rows, columns), and `y` is (trials, rows, outputs). With `loo`, fits
+    also report their leave-one-out error. `test` holds the same columns on the test rows; it lets
+    a route return predictions where those are cheaper than weights.
+
+    An unpenalised intercept is fitted by passing A and y through `drop_mean` and setting
+    `centred`. The rows are then combinations of the samples, and one fewer than they.
+
+    >>> A = torch.eye(3, 2, dtype=torch.float64)[None]
+    >>> System(Columns.of(drop_mean(A)), drop_mean(A[..., :1]), centred=True).rows
+    2
     """
 
     columns: Columns
@@ -40,7 +47,7 @@ class System:
         return self.columns.rows
 
     def to_samples(self, vectors: torch.Tensor) -> torch.Tensor:
-        """Express (T, n, …) vectors per original sample."""
+        """Undo `drop_mean`, but for the mean: (trials, rows, …) to (trials, samples, …)."""
         if not self.centred:
             return vectors
         root = math.sqrt(self.rows + 1)
@@ -62,7 +69,11 @@ def chunk_size(trials: int, longest: int, outputs: int) -> int:
 
 
 def drop_mean(samples: torch.Tensor) -> torch.Tensor:
-    """(T, n, …) to (T, n − 1, …): reflect the constant vector onto the last axis and drop it."""
+    """Centre (trials, samples, …) values, and write them in one row fewer.
+
+    A reflection turns the constant vector onto the last row, which is dropped. Lengths and inner
+    products are those of the centred values, but the rows are no longer linearly dependent.
+    """
     centred = samples - samples.mean(1, keepdim=True)
     root = math.sqrt(samples.shape[1])
     shift = (centred.sum(1, keepdim=True) / root + centred[:, -1:]) / (root + 1)
@@ -71,30 +82,40 @@ def drop_mean(samples: torch.Tensor) -> torch.Tensor:
 
 @dataclass(frozen=True)
 class Fits:
-    """W fits in ascending width. They carry `weights`, or `predictions` and `squared_norm`."""
+    """A batch of fits, in ascending width. `sse` is a sum of squared errors over rows and outputs.
 
-    index: Sequence[int]  # positions in the request
+    They carry `weights`, or else `predictions` and `squared_norm`. `rank` counts the singular
+    values of the fit's columns above the SVD's cut-off. Under a penalty only the SVD finds it, and
+    the other routes give NaN.
+
+    >>> weights = torch.tensor([3.0, 4.0]).reshape(1, 2, 1, 1)
+    >>> Fits(index=[0], widths=[2], train_sse=torch.zeros(1, 1), weights=weights).norm()
+    tensor([[5.]])
+    """
+
+    index: Sequence[int]  # each fit's position in the request
     widths: Sequence[int]
-    train_sse: torch.Tensor  # (T, W)
-    weights: torch.Tensor | None = None  # (T, p, W, k), padded with zeros
-    loo_sse: torch.Tensor | None = None  # (T, W)
-    predictions: torch.Tensor | None = None  # (T, m, W, k)
-    squared_norm: torch.Tensor | None = None  # (T, W)
-    ridge: torch.Tensor | None = None  # (T, W), where the penalty was tuned
-    rank: torch.Tensor | None = None  # (T, W) float64; NaN where a penalty hid it from the route
+    train_sse: torch.Tensor  # (trials, fits)
+    weights: torch.Tensor | None = None  # (trials, columns, fits, outputs), padded with zeros
+    loo_sse: torch.Tensor | None = None  # (trials, fits)
+    predictions: torch.Tensor | None = None  # (trials, test rows, fits, outputs)
+    squared_norm: torch.Tensor | None = None  # (trials, fits)
+    ridge: torch.Tensor | None = None  # (trials, fits), where the penalty was tuned
+    rank: torch.Tensor | None = None  # (trials, fits), as float64
 
     def at(self, positions: Sequence[int]) -> Fits:
         """The same fits, indexed within the larger request that `positions` came from."""
         return replace(self, index=[positions[i] for i in self.index])
 
     def predict(self, test: Columns) -> torch.Tensor:
-        """(T, m, W, k) predictions on the test columns that the system was given."""
+        """(trials, test rows, fits, outputs), on the test columns that the system was given."""
         if self.weights is not None:
             return test.times(self.weights, self.widths)
         assert self.predictions is not None
         return self.predictions
 
     def norm(self) -> torch.Tensor:
+        """The (trials, fits) lengths of the weights, over all outputs."""
         squared = self.squared_norm if self.weights is None else squares(self.weights)
         assert squared is not None
         return squared.sqrt()
@@ -109,12 +130,12 @@ def known_rank(rank: torch.Tensor | int, ridges: torch.Tensor) -> torch.Tensor:
 
 
 def squares(values: torch.Tensor) -> torch.Tensor:
-    """(T, ·, W, k) to the (T, W) sums of squares."""
+    """The (trials, fits) sums of squares of (trials, rows or columns, fits, outputs) values."""
     return values.square().sum(1).sum(-1)
 
 
 def squared_lengths(rows: torch.Tensor) -> torch.Tensor:
-    """Along the last axis, with no copy of `rows`."""
+    """The sums of squares along the last axis, with no copy of `rows`."""
     squared: torch.Tensor = torch.linalg.vector_norm(rows, dim=-1).square()
     return squared
 
@@ -131,7 +152,7 @@ def tail_sums(values: torch.Tensor, dim: int) -> torch.Tensor:
 
 
 def solve_triangular(factor: torch.Tensor, right: torch.Tensor, *, upper: bool) -> torch.Tensor:
-    """factor⁻¹ right, for a right-hand side of shape (T, n, …)."""
+    """factor⁻¹ right, for a right side of (trials, rows, …). One triangle is read."""
     flat = right.flatten(2)
     if _is_large_view(factor):
         solved = flat.expand(len(factor), -1, -1).clone()
@@ -160,7 +181,7 @@ def _substitute(factor: torch.Tensor, right: torch.Tensor, upper: bool) -> None:
 
 
 def apply(matrix: torch.Tensor, right: torch.Tensor) -> torch.Tensor:
-    """matrix @ right, for a right-hand side of shape (T, n, …)."""
+    """matrix @ right, for a right side of (trials, the matrix's columns, …)."""
     return product(matrix, right.flatten(2)).unflatten(2, right.shape[2:])
 
 
@@ -170,7 +191,11 @@ def _probes(size: int, device: torch.device) -> torch.Tensor:
 
 
 def inverse_traces(lower: torch.Tensor) -> torch.Tensor:
-    """Estimates of ‖L_j⁻¹‖²_F for each leading block j of L: (T, n). NaN if L is singular."""
+    """(trials, order) estimates of ‖L_j⁻¹‖²_F, for each leading corner L_j of a lower factor.
+
+    That is at least 1/s², for the corner's smallest singular value s, and so measures conditioning
+    at every width for the cost of one solve. It is not finite where the corner is singular.
+    """
     probes = _probes(lower.shape[1], lower.device)
     return solve_triangular(lower, probes, upper=False).square().mean(-1).cumsum(1)
 
