@@ -19,8 +19,16 @@ from ddtorch.sweeps.spacing import is_log_sweep, spelled_out
 _CONFIG_GROUPS = (*GROUPS_OF_CLASSES, "experiment", "trainer", "callbacks", "logger")
 _PATHS = ("out", "data.path", "data.test_path", "data.root")
 _FOLDERS = ("hydra.run.dir", "hydra.sweep.dir")
-_NAMES = ("data.target", "data.drop", "data.categories", "data.sheet", "data.gap_marks")
-_PROSE = ("plot.title", "plot.claim")
+_NAMES = (
+    "data.target",
+    "data.drop",
+    "data.categories",
+    "data.sheet",
+    "data.gap_marks",
+    "plot.ylabel",
+    "plot.labels",
+)
+_PROSE = ("plot.title", "plot.claim", "plot.question", "plot.xlabel")
 
 
 def _quoted(text: str) -> str:

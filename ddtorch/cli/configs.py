@@ -102,14 +102,20 @@ def typed_overrides(hydra: Any, kind: str = "task") -> list[str]:
 
 
 def outdated_prose(hydra: Any) -> dict[str, None]:
-    """A ready experiment's claim and title describe its own settings, so typed ones remove them."""
+    """A ready experiment's claim, title and range suit its own settings, so typed ones remove them."""
     recipe = hydra.runtime.choices.get("experiment")
     if not (CONF / "experiment" / f"{recipe}.yaml").is_file():
         return {}
     typed = {line.partition("=")[0].lstrip("+~") for line in typed_overrides(hydra)}
     changed = {key for key in typed if not key.startswith("plot.")}
-    return {
+    kept_by = {
+        "plot.claim": _KEEP_THE_CLAIM,
+        "plot.title": _KEEP_THE_TITLE,
+        "plot.ylim": _KEEP_THE_TITLE,
+    }
+    changed_panels = {"plot.ylim": None} if "plot.y" in typed and "plot.ylim" not in typed else {}
+    return changed_panels | {
         key: None
-        for key, harmless in (("plot.claim", _KEEP_THE_CLAIM), ("plot.title", _KEEP_THE_TITLE))
+        for key, harmless in kept_by.items()
         if key not in typed and changed.difference(harmless)
     }

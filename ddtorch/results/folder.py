@@ -57,14 +57,15 @@ def _notes(out: Path) -> list[str]:
     return [_line(name, out / name) for name in _names(pdf=True) if _looks_ours(out / name)]
 
 
-def _is_ours(path: Path) -> bool:
+def is_ours(path: Path) -> bool:
+    """Whether ddtorch wrote this file, directly in `out`, and it has not been changed since."""
     # The file is read first: another process notes a file before it puts that file in place.
     return path.is_file() and _line(path.name, path) in _notes(path.parent)
 
 
 def _check_replaceable(path: Path) -> None:
     require(
-        not os.path.lexists(path) or _is_ours(path),
+        not os.path.lexists(path) or is_ours(path),
         f"out={path.parent} holds a {path.name} that would be overwritten, and that ddtorch did "
         "not write or that was changed since. Move that file, or choose another folder.",
     )
@@ -97,7 +98,7 @@ def own_file(path: Path) -> Iterator[Path]:
 
 def remove_own(path: Path) -> None:
     """Delete a file directly in `out` that no longer applies, if ddtorch wrote it."""
-    if _is_ours(path):
+    if is_ours(path):
         path.unlink(missing_ok=True)
 
 

@@ -50,11 +50,13 @@ def all_figures(run: Run, curves: Curves, plot: Plot) -> dict[str, Figure | None
 
 
 def save_all(drawn: Mapping[str, Figure | None], out: Path, *, pdf: bool) -> list[Path]:
-    """Write figures into a folder, and remove those of ours that they outdate."""
+    """Write figures into a folder, and remove those of ours that no longer apply. A PDF that we
+    wrote earlier is drawn again, so that it always matches its PNG."""
     written = []
     for name, figure in drawn.items():
-        for path, wanted in ((out / f"{name}.png", True), (out / f"{name}.pdf", pdf)):
-            if figure is not None and wanted:
+        png, twin = out / f"{name}.png", out / f"{name}.pdf"
+        for path in (png, twin) if pdf or folder.is_ours(twin) else (png,):
+            if figure is not None:
                 style.save(figure, path, folder.own_file)
                 figure.set_layout_engine("none")  # it is laid out now, which is half the work
                 written.append(path)
