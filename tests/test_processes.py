@@ -136,6 +136,31 @@ def test_a_dead_rank_ends_the_run_and_leaves_no_process(tmp_path):
     assert not [child for child in alive if child.status() != psutil.STATUS_ZOMBIE]
 
 
+@pytest.mark.parametrize("has_group", [False, True])
+def test_a_sweep_inside_the_users_torchrun_job_leaves_their_group_alone(monkeypatch, has_group):
+    from torch.testing._internal.distributed.fake_pg import FakeStore
+
+    def results():
+        x = torch.randn(30, 4, generator=torch.Generator().manual_seed(0)).double().numpy()
+        experiment = ddtorch.Experiment(solver=ddtorch.solvers.CoCoA(rounds=3), partitions=2)
+        chosen = ddtorch.RidgeWidthCV(widths=[5, 50]).fit(x[:, 1:], x[:, 0])
+        return [*ddtorch.sweep(experiment, width=[20, 40]).test_mse, chosen.loo_mse_]
+
+    alone = results()
+    launched = {"RANK": "1", "WORLD_SIZE": "2", "MASTER_ADDR": "127.0.0.1", "MASTER_PORT": "0"}
+    for name, value in launched.items():
+        monkeypatch.setenv(name, value)
+    if has_group:
+        torch.distributed.init_process_group("fake", rank=1, world_size=2, store=FakeStore())
+    for name in ("init_process_group", "all_reduce", "broadcast", "barrier"):
+        monkeypatch.delattr(torch.distributed, name)
+    try:
+        assert results() == alone and torch.distributed.is_initialized() == has_group
+    finally:
+        if has_group:
+            torch.distributed.destroy_process_group()
+
+
 SWEEP = "-m solver._target_=custom.Fragile width=10,100,300 seed=0,1,2 trials=2"
 
 

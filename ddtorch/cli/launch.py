@@ -7,6 +7,7 @@ bundle where workers die alone, and a whole launch where one worker's death ends
 from __future__ import annotations
 
 import os
+import platform
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -22,6 +23,7 @@ from ddtorch.job import Job
 from ddtorch.lazy import torch
 from ddtorch.results.part import Part
 from ddtorch.results.store import Store
+from ddtorch.sweeps import limits
 from ddtorch.sweeps.publish import done_rows
 from ddtorch.sweeps.run import serial, with_ranks
 from ddtorch.sweeps.work import Worker, failed
@@ -58,7 +60,13 @@ class _Bundles:
         if threads := self.threads or int(allowed or 0):
             torch.set_num_threads(threads)
         todo = _unfinished(bundle, Store(self.worker.out), self.worker)  # after a requeue
-        yield from with_ranks(serial)(todo, self.worker)
+        for job in todo:
+            try:
+                limits.check([job])
+            except InputError as refusal:
+                yield failed(job, f"On {platform.node()}: {refusal}")
+            else:
+                yield from with_ranks(serial)([job], self.worker)
 
 
 class Launcher:
@@ -107,6 +115,8 @@ class Launcher:
     def execute(self, jobs: Jobs, worker: Worker) -> Iterator[Part]:
         """Run the jobs. What a lost batch left undone is repeated in halves, so that a job which
         kills its worker ends up alone. Lost alone, on a repeat, it gets `failed` rows."""
+        if not jobs:
+            return
         store, bare = Store(worker.out), Worker(worker.out, worker.keeps_model)
         waiting = [(batch, False) for batch in self.batches(jobs)]
         while waiting:

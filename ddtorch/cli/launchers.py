@@ -37,8 +37,9 @@ class Joblib(Launcher):
 
     def batches(self, jobs: Jobs) -> list[Jobs]:
         asked = self.options.n_jobs  # -1 is all the cores, -2 all but one, and so on
+        wanted = asked if asked > 0 else max(1, limits.cores() + 1 + asked)
         with read_write(self.options):
-            self.options.n_jobs = asked if asked > 0 else max(1, limits.cores() + 1 + asked)
+            self.options.n_jobs = min(wanted, limits.most_at_once(jobs))
         return [jobs]
 
     def outcomes(self, batches: Sequence[Jobs], worker: Worker) -> Iterator[tuple[Jobs, Outcome]]:
@@ -106,7 +107,7 @@ class LocalSubmitit(Submitit):
 
     def batches(self, jobs: Jobs) -> list[Jobs]:
         wanted = self.config.hydra.sweeper.jobs or limits.cores()
-        self.most_bundles = min(wanted, len(jobs))
+        self.most_bundles = min(wanted, len(jobs), limits.most_at_once(jobs))
         self.threads = _threads_for_each(self.most_bundles)
         return super().batches(jobs)
 
@@ -117,6 +118,11 @@ class Ray(Launcher):
     def __init__(self, *arguments: Any) -> None:
         super().__init__(*arguments)
         self.is_remote = names_a_cluster(self.options)
+
+    def batches(self, jobs: Jobs) -> list[Jobs]:
+        if not self.is_remote:
+            self.most_bundles = min(self.most_bundles, limits.most_at_once(jobs))
+        return super().batches(jobs)
 
     def outcomes(self, batches: Sequence[Jobs], worker: Worker) -> Iterator[tuple[Jobs, Outcome]]:
         prepare_ray(self.options)

@@ -17,7 +17,7 @@ from ddtorch.results.folder import check_folder
 from ddtorch.results.panels import check_plot
 from ddtorch.results.part import Part
 from ddtorch.results.store import Store
-from ddtorch.sweeps import processes
+from ddtorch.sweeps import limits, processes
 from ddtorch.sweeps.plan import plan
 from ddtorch.sweeps.publish import Publisher, done_rows
 from ddtorch.sweeps.work import Worker
@@ -67,16 +67,19 @@ class Sweep:
     def run(self, execute: Executor = serial, *, remote: bool = False) -> pd.DataFrame:
         """Compute the rows that `out` lacks, and return all of this sweep's rows.
 
-        `remote` says that `execute` sends the jobs to other machines. If `solver.processes` is the
-        size of the torchrun job around this process, its ranks share the work, and those after the
-        first return no rows.
+        `remote` says that `execute` sends the jobs to other machines, which check their own limits.
+        If `solver.processes` is the size of the torchrun job around this process, its ranks share
+        the work, and those after the first return no rows.
         """
         worker = Worker(self.out, keeps_model=len(self.points) == 1 and self.out is not None)
         size = processes.launched_ranks()
         if size == 1 or any(point.solver.process_count != size for point in self.points):
             store = Store(self.out)
             todo = self._missing(done_rows(store, self.points, self.out))
+            if not remote:
+                limits.check(todo)
             return self._collect(store, todo, worker, execute if remote else with_ranks(execute))
+        limits.check(self.jobs, processes.launched_ranks_here())
         with processes.launched_group(self.points[0].device):
             is_first = torch.distributed.get_rank() == 0
             store = Store(self.out if is_first else None)
