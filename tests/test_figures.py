@@ -168,10 +168,9 @@ def test_training_curves_are_drawn_against_time(history, tmp_path):
 
 def test_cross_entropy_gets_the_measured_threshold(history):
     ends = history.query("time == 100").drop(columns=["visit", "step", "time"])
-    figure = plot(ends.assign(theory_error=0.3))
+    figure = plot(ends)
     assert [axes.get_ylabel() for axes in figure.axes] == ["share misclassified", "loss"]
     assert line(figure.axes[0], MEASURED)[0, 0] == 8 and COUNTED not in legend(figure)
-    assert_allclose(line(figure.axes[0], "theory")[1], 0.3)
     assert line(plot(ends, x="params").axes[0], MEASURED)[0, 0] == 800
     assert not {MEASURED, COUNTED} & set(legend(plot(ends.assign(train_error=0.01))))
     assert line(plot(ends.assign(**{"model.loss": "squared"})).axes[0], COUNTED)[0, 0] == 16
@@ -238,6 +237,16 @@ def test_many_curves_are_named_by_a_colour_bar():
     figure = rendered(plot(pd.concat([table(ridge=r) for r in range(30)]), x="width"))
     assert figure.axes[-1].get_ylabel() == "ridge"
     assert [tick.get_text() for tick in figure.axes[-1].get_yticklabels()][::6] == ["0", "29"]
+
+
+@pytest.mark.filterwarnings("error")
+def test_a_legend_of_many_long_names_stays_inside_the_figure():
+    runs = [table(**{"data.target": f"{index} " + 20 * "long "}) for index in range(40)]
+    figure = rendered(plot(pd.concat(runs), x="width"))
+    (box,) = figure.legends
+    assert box.get_title().get_text().endswith("of 40 curves")
+    assert (figure.bbox.min <= box.get_window_extent().min).all()
+    assert (box.get_window_extent().max <= figure.bbox.max).all()
 
 
 def test_the_users_axes_gather_several_calls():

@@ -102,7 +102,7 @@ def typed_overrides(hydra: Any, kind: str = "task") -> list[str]:
 
 
 def outdated_prose(hydra: Any) -> dict[str, None]:
-    """A ready experiment's claim, title and range suit its own settings, so typed ones remove them."""
+    """A recipe's claim, title and range suit its own settings, so typed ones remove them."""
     recipe = hydra.runtime.choices.get("experiment")
     if not (CONF / "experiment" / f"{recipe}.yaml").is_file():
         return {}

@@ -24,16 +24,27 @@ from ddtorch.results.panels import default_scores, panel_for
 from ddtorch.results.summary import shown, spread
 
 _LEGEND_CHARACTERS = 44  # a longer entry is wrapped
-_LEGEND_ROWS = 18
-_MOST_NAMES = 3 * _LEGEND_ROWS
+_LEGEND_LINES = 18  # of names, in one column
+_MOST_COLUMNS = 3
 _EFFECTIVE = ("effective_params", "effective_params_test")
+
+
+def _wrapped(label: Label) -> str:
+    return textwrap.fill(label.plain, _LEGEND_CHARACTERS, max_lines=4)
+
+
+def _listed(curves: Curves) -> tuple[list[Label], int]:
+    """The names that a legend has room for, evenly spread, and the columns that they take."""
+    labels = [label for label, _ in curves]
+    each_column = _LEGEND_LINES // max(1 + _wrapped(label).count("\n") for label in labels)
+    listed = [labels[index] for index in spread(len(labels), _MOST_COLUMNS * each_column)]
+    return listed, math.ceil(len(listed) / each_column)
 
 
 def add_legend(owner: Axes | Figure, entries: Entries, **placement: Any) -> Legend:
     legend = owner.legend([*entries.values()], ["entry"] * len(entries), **placement)
     for text, label in zip(legend.get_texts(), entries, strict=True):
-        wrapped = textwrap.fill(label.plain, _LEGEND_CHARACTERS, max_lines=4)
-        style.write(text, label._replace(plain=wrapped))
+        style.write(text, label._replace(plain=_wrapped(label)))
     return legend
 
 
@@ -53,7 +64,7 @@ def add_title(figure: Figure, summary: pd.DataFrame, title: str | None) -> None:
 
 def _is_graded(curves: Curves) -> bool:
     """Whether the curves are many values of one number, which a colour bar can name."""
-    if len(curves) <= _LEGEND_ROWS or len(curves.keys) != 1 or curves.keys[0] in (NAME, RUN):
+    if len(curves) <= _LEGEND_LINES or len(curves.keys) != 1 or curves.keys[0] in (NAME, RUN):
         return False
     return bool(curves.summary[curves.keys[0]].dtype.kind in "iuf")
 
@@ -77,8 +88,9 @@ def _family_legend(painters: Sequence[Painter]) -> Entries:
     if _is_graded(painters[0].curves):
         _add_colour_bar(painters[-1].axes, painters[0].curves)
         return kinds
-    listed = [*names.items()]
-    return dict(listed[index] for index in spread(len(listed), _MOST_NAMES)) | kinds
+    return {
+        label: names[label] for label in _listed(painters[0].curves)[0] if label in names
+    } | kinds
 
 
 def _legends_inside(painters: Sequence[Painter]) -> None:
@@ -94,19 +106,22 @@ def _legends_inside(painters: Sequence[Painter]) -> None:
 def _legend_outside(figure: Figure, painters: Sequence[Painter]) -> None:
     """A family leaves no room inside its panels. The legend goes beside them, or, where the
     figure is narrow for its font, underneath."""
-    entries = _family_legend(painters)
+    entries, curves = _family_legend(painters), painters[0].curves
     characters = figure.get_figwidth() * 175 / mpl.rcParams["font.size"]
+    listed, columns = _listed(curves)
+    title = f"{len(listed)} of {len(curves)} curves" if len(listed) < len(curves) else None
     if not entries:
         return
-    if _is_graded(painters[0].curves):
+    if _is_graded(curves):
         add_legend(painters[0].axes, entries)
-    elif characters > _legend_width([*entries]) + 58 * len(painters):
-        columns = math.ceil(len(entries) / (_LEGEND_ROWS + 6))
-        place = {"loc": "upper left", "bbox_to_anchor": (1.02, 1), "ncols": columns}
-        add_legend(painters[-1].axes, entries, **place)
+    elif characters > _legend_width([*entries], columns) + 58 * len(painters):
+        if columns == 1:
+            add_legend(painters[-1].axes, entries, loc="upper left", bbox_to_anchor=(1.02, 1))
+        else:
+            add_legend(figure, entries, loc="outside right center", ncols=columns, title=title)
     else:
         fitting = (n for n in range(4, 1, -1) if _legend_width([*entries], n) <= characters)
-        add_legend(figure, entries, loc="outside lower center", ncols=next(fitting, 1))
+        add_legend(figure, entries, loc="outside lower center", ncols=next(fitting, 1), title=title)
 
 
 def _legend_width(labels: Sequence[Label], columns: int = 1) -> int:
@@ -145,12 +160,12 @@ def draw_on(row: Sequence[Axes], curves: Curves, theory: pd.DataFrame, plot: Plo
 
 
 def _blank(curves: Curves, panels: int, plot: Plot) -> tuple[Figure, list[Axes]]:
-    beside = 0
+    beside, columns = 0, 1
     if curves.keys or len(curves) > 1:
-        columns = math.ceil(min(len(curves), _MOST_NAMES) / _LEGEND_ROWS)
-        named = max(_legend_width([label for label, _ in curves], columns), 40)
-        beside = 14 if _is_graded(curves) else named
-    figure = style.blank_figure(plot, panels, beside=beside)
+        listed, columns = _listed(curves)
+        named = max(_legend_width(listed, columns), _legend_width(listed) + 32 * (columns - 1), 40)
+        beside, columns = (14, 1) if _is_graded(curves) else (named, columns)
+    figure = style.blank_figure(plot, panels, 1 if columns == 1 else 1.5, beside)
     return figure, [*figure.subplots(1, panels, squeeze=False)[0]]
 
 

@@ -67,7 +67,7 @@ def styled(plot: Plot) -> Iterator[None]:
             yield
 
 
-def blank_figure(plot: Plot, columns: int, rows: int = 1, beside: float = 0) -> Figure:
+def blank_figure(plot: Plot, columns: int, rows: float = 1, beside: float = 0) -> Figure:
     """A figure of the user's size, or else one with room for this many panels and for `beside`
     characters of legend. It grows with the font."""
     if plot.size or _user_set("figure.figsize"):
