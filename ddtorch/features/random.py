@@ -37,10 +37,22 @@ def fourier(inputs: torch.Tensor, drawn: torch.Tensor) -> torch.Tensor:
     return affine(inputs, drawn).cos_().mul_(math.sqrt(2))
 
 
-def draw_directions(draws: Draws, inputs: int, start: int, stop: int) -> torch.Tensor:
-    """(trials, inputs, stop − start): each column is uniform on the unit sphere."""
-    directions = draws.matrix("features", inputs, start, stop)
-    return directions.div_(directions.square().sum(1, keepdim=True).sqrt())
+def draw_directions(
+    draws: Draws, inputs: int, start: int, stop: int, bias: float = 0.0
+) -> torch.Tensor:
+    """(trials, inputs, stop − start): each column is uniform on the unit sphere.
+
+    A `bias` is one more input, a constant. The last row then holds its product with its weight.
+    """
+    directions = draws.matrix("features", inputs + bool(bias), start, stop)
+    directions.div_(directions.square().sum(1, keepdim=True).sqrt())
+    directions[:, inputs:] *= bias
+    return directions
+
+
+def projected(inputs: torch.Tensor, drawn: torch.Tensor) -> torch.Tensor:
+    """wᵀz for the columns of `draw_directions`, plus the bias if they have a row for one."""
+    return affine(inputs, drawn) if drawn.shape[-2] > inputs.shape[-1] else inputs @ drawn
 
 
 def activated(values: torch.Tensor, activation: str) -> torch.Tensor:

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
 
-from ddtorch.data import MNIST, Problem
+from ddtorch.data import MNIST, Data, Problem
 from ddtorch.data.covariance import arc_cosine
 from ddtorch.features import random
 from ddtorch.lazy import torch
@@ -106,12 +106,27 @@ class RFF(RandomFeatures):
 class ReLU(RandomFeatures):
     """φ(wᵀz)/√p, with w uniform on the unit sphere.
 
+    Every such feature passes through the origin, so one input has only two different ones. With
+    `bias`, z gets one more entry: a constant, the root-mean-square length of the inputs.
+
     >>> from ddtorch import sweep
     >>> bool(sweep(model=ReLU(), width=200, data__n=50).train_mse[0] < 1e-12)
     True
     """
 
     activation: Literal["relu", "tanh", "abs"] = setting("relu", "φ")
+    bias: bool | None = setting(None, "give φ an offset; null: on tables, and on one input")
+
+    def has_bias(self, data: Data) -> bool:
+        """By default, data with a known law keeps the plain features that its theory assumes."""
+        by_default = data.fitted_to_sample or (data.inputs == 1 and not data.has_truth)
+        return by_default if self.bias is None else self.bias
+
+    def _constant(self, problem: Problem) -> float:
+        """The entry appended to z, or 0 for none."""
+        if not self.has_bias(problem.data):
+            return 0.0
+        return float(problem.typical_inputs.square().sum(1).mean().sqrt()) or 1.0
 
     def check(self, setup: Setup) -> None:
         super().check(setup)
@@ -121,16 +136,30 @@ class ReLU(RandomFeatures):
         )
 
     def draw(self, problem: Problem, start: int, stop: int) -> torch.Tensor:
-        return random.draw_directions(problem.draws.across_tasks, problem.inputs.count, start, stop)
+        draws, inputs = problem.draws.across_tasks, problem.inputs.count
+        return random.draw_directions(draws, inputs, start, stop, self._constant(problem))
+
+    def net(
+        self, drawn: torch.Tensor, inputs: int, outputs: int, fakes: int, **options: Any
+    ) -> FeatureNet:
+        if len(drawn) > inputs and self.net_arguments:
+            # The columns were of unit length before their last entry took the constant.
+            last_squared = 1 - drawn[:-1].square().sum(0)
+            options["bias"] = float((drawn[-1].square().sum() / last_squared.sum()).sqrt())
+        return super().net(drawn, inputs, outputs, fakes, **options)
 
     @property
     def net_arguments(self) -> dict[str, Any] | None:
         return {"features": self.activation} if type(self) is ReLU else None
 
     def features(self, inputs: torch.Tensor, drawn: torch.Tensor) -> torch.Tensor:
-        return random.activated(inputs @ drawn, self.activation)
+        return random.activated(random.projected(inputs, drawn), self.activation)
 
     def kernel(self, problem: Problem, left: torch.Tensor, right: torch.Tensor) -> torch.Tensor:
+        if constant := self._constant(problem):
+            left, right = (
+                torch.nn.functional.pad(z, (0, 1), value=constant) for z in (left, right)
+            )
         lengths = left.norm(dim=2)[:, :, None] * right.norm(dim=2)[:, None]
         cosines = (left @ right.mT / lengths).nan_to_num_().cpu().numpy()
         angular = np.asarray(arc_cosine(cosines, self.activation))

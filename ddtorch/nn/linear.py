@@ -252,6 +252,7 @@ class RandomFeatureNet(MappedNet):
             "tanh" and "abs" apply that function to wᵀz, with w uniform on the unit sphere.
         bandwidth: of "rff". By default, half the median distance between training inputs.
         seed: of the features. They are those of a sweep's first trial at this seed.
+        bias: a constant appended to z, except for "rff". About the length of z is right.
         fake_features: this many more inputs come first in each row, and are features as they are.
 
     >>> net = RandomFeatureNet(inputs=64, outputs=10, width=2000, bandwidth=1.5)
@@ -268,6 +269,7 @@ class RandomFeatureNet(MappedNet):
         bandwidth: float | None = None,
         seed: int = 0,
         *,
+        bias: float = 0.0,
         fake_features: int = 0,
         **options: Any,
     ) -> None:
@@ -276,19 +278,22 @@ class RandomFeatureNet(MappedNet):
         require(width >= 1, f"width={width} must be at least 1.")
         require(bandwidth is None or bandwidth > 0, f"bandwidth={bandwidth} must be above 0.")
         require(features == "rff" or not bandwidth, "Only features=rff has a bandwidth.")
+        require(features != "rff" or not bias, "features=rff has its phases for a bias.")
         self.kind, self.bandwidth, draws = features, bandwidth, Draws(seed, (0,))
         if features == "rff":
             drawn = random.draw_fourier(draws, inputs, 0, width, bandwidth or 1.0)
         else:
-            drawn = random.draw_directions(draws, inputs, 0, width)
+            drawn = random.draw_directions(draws, inputs, 0, width, bias)
         sizes = {"fake_features": fake_features, "scale": (fake_features + width) ** -0.5}
         super().__init__(self._map, drawn[0], inputs, outputs, **sizes | options)
-        self.keep_arguments(width=width, features=features, bandwidth=bandwidth, seed=seed)
+        self.keep_arguments(
+            width=width, features=features, bandwidth=bandwidth, seed=seed, bias=bias
+        )
 
     def _map(self, inputs: Tensor, drawn: Tensor) -> Tensor:
         if self.kind == "rff":
             return random.fourier(inputs, drawn)
-        return random.activated(inputs @ drawn, self.kind)
+        return random.activated(random.projected(inputs, drawn), self.kind)
 
     @property
     def _picks_bandwidth(self) -> bool:
