@@ -58,6 +58,9 @@ class Experiment(Settings):
     seed: int = setting(0, "base of every random stream", least=0, most=2**32 - 1)
     trials: int = setting(1, "independent repetitions", least=1, most=_COUNT, identity=False)
     loo: bool | None = setting(None, "add `loo_mse`; null: for tables")
+    search: bool = setting(
+        False, "on a table, choose the model first and run only its curves", identity=False
+    )
     bias_variance: bool = setting(False, "add the measured and predicted bias and variance")
     theory: bool = setting(True, "add `theory_mse` where a formula applies")
     confidence: float = setting(0.95, "probability with which bounds hold", above=0, most=0.999999)

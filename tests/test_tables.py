@@ -159,7 +159,8 @@ def test_pickled_arrays_and_oversized_files_are_refused(tmp_path):
 def test_missing_values_are_dropped_or_filled_on_request(tmp_path):
     gappy = written(tmp_path, with_cell(5, "area", None))
     without = written(tmp_path, CLEAN.drop(index=3).to_csv(index=False), "without.csv")
-    assert result(gappy, missing="drop").test_mse == result(without).test_mse
+    with pytest.warns(UserWarning, match="kept 59 of 60 rows"):
+        assert result(gappy, missing="drop").test_mse == result(without).test_mse
     assert result(gappy, missing="fill").n == 48
 
 
@@ -210,12 +211,12 @@ def test_the_run_ends_with_a_choice_and_a_model_to_take_away(cli, tmp_path):
         f"data.test_path={path}",
     )
     rows = ddtorch.load_results(cli.out)
-    best = rows.loc[rows.loo_mse.idxmin()]
+    model = ddtorch.load_model(cli.out)
+    best = rows.set_index("point").loc[next((cli.out / "models").iterdir()).stem]
     assert (
         f"prefers width={best.width} ridge={best.ridge:.4g}" in output
         and "times the threshold" in output
     )
-    model = ddtorch.load_model(cli.out)
     predicted = model.predict(CLEAN)
     assert predicted.dtype == np.float64
     assert_allclose(mse(predicted - CLEAN.price.to_numpy()), best.test_mse, rtol=1e-6)

@@ -4,9 +4,10 @@ defaults:
   - override /model: rff
   - override /data: table
   - override /solver: exact
+search: true
 hydra:
   mode: MULTIRUN
   sweeper:
     params:
       width: auto
-      ridge: 0,0.0001,0.001,0.01,0.1,1,10,100
+      ridge: auto

@@ -157,6 +157,15 @@ class Data(Settings):
                 "task, or sweep it with -m and no brackets.",
             )
 
+    def account(self) -> str:
+        """What was read from the user's files, in a few lines."""
+        return ""
+
+    @property
+    def rows_left_out(self) -> int:
+        """Of those files, such as rows with gaps."""
+        return 0
+
     def prepare(self) -> None:
         """Fetch or verify files, once, before any work starts."""
 

@@ -97,6 +97,10 @@ class Table(Data):
         """What was read: the rows kept and dropped, and each column's kind."""
         return "\n".join(self.content.account)
 
+    @property
+    def rows_left_out(self) -> int:
+        return self.content.rows_left_out
+
     def own_identity(self) -> dict[str, Any]:
         content = self.content
         identity = {**super().own_identity(), "data.content": content.fingerprint}

@@ -159,30 +159,3 @@ def troubles(results: pd.DataFrame) -> list[str]:
 def expected(claim: str) -> str:
     """A recipe's claim is what its author expects; nothing here has checked it on these rows."""
     return f"Expected of this recipe: {claim}"
-
-
-def choice(row: pd.Series, summary: pd.DataFrame) -> str:
-    """What leave-one-out chose, and where that stands against the interpolation peak."""
-    ridge = row.get("ridge_value_median", row["ridge"])
-    held_out = f"test_mse {row['test_mse_median']:.4g}"
-    if not np.isnan(row.get("test_error_median", np.nan)):
-        held_out += f" and {row['test_error_median']:.1%} misclassified"
-    ratio = row["params"] / row["threshold"]
-    where = (
-        "near the peak" if 0.5 < ratio < 2 else f"well {'below' if ratio < 1 else 'past'} the peak"
-    )
-    verb = "prefers" if len(summary) > 1 else "scores"
-    lines = [
-        f"Leave-one-out {verb} width={row['width']} ridge={ridge:.4g}: "
-        f"loo_mse {row['loo_mse_mean']:.4g}, held-out {held_out}.",
-        f"Its {row['params']} parameters are {ratio:.3g} times the threshold of "
-        f"{row['threshold']}: {where}.",
-    ]
-    near = summary[(summary["params"] / summary["threshold"]).between(0.5, 2)]
-    if len(near) and len(summary) > 1:
-        top = near.loc[near["test_mse_median"].fillna(0).idxmax()]
-        lines.append(
-            f"The peak is test_mse {top['test_mse_median']:.4g}, "
-            f"at width={top['width']} ridge={shown(top['ridge'])}."
-        )
-    return "\n".join(lines)

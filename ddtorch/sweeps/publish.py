@@ -18,6 +18,7 @@ from ddtorch.job import Job
 from ddtorch.lazy import pd
 from ddtorch.results.curves import Curves
 from ddtorch.results.folder import locked, own_file, tidy
+from ddtorch.results.recommendation import Recommendation, sweep_choice
 from ddtorch.results.saved_model import has_model, make_current
 from ddtorch.results.store import Store, write_csv
 from ddtorch.results.summary import summarise
@@ -114,7 +115,10 @@ class Publisher:
     def _own_rows(self) -> pd.DataFrame:
         return self.store.results({point.id: point.trials for point in self.points})
 
-    def finish(self, say: Callable[[str], None] | None) -> pd.DataFrame:
+    def finish(
+        self, say: Callable[[str], None] | None, recommendations: Sequence[Recommendation] = ()
+    ) -> pd.DataFrame:
+        """Write the summary, the views and the chosen model, and return this sweep's rows."""
         if self.out is None:
             return self._own_rows()
         from ddtorch.results import report
@@ -122,27 +126,36 @@ class Publisher:
 
         lead = self.points[0]
         with locked(self.out):
-            results = self._write_table(self.out)
-            assert results is not None
-            summary = summarise(results)
-            write_csv(summary, self.out / "summary.csv")
-            write_views(self.out, self.points, results, summary, self.store)
-        if len(results) > sum(point.trials for point in self.points):
-            results = self._own_rows()
-            summary = summarise(results)
-        lines = [report.table(Curves.of(summary, lead.plot.x)), *report.troubles(results)]
+            everything = self._write_table(self.out)
+            assert everything is not None
+            whole_summary = summarise(everything)
+            write_csv(whole_summary, self.out / "summary.csv")
+            results, summary = everything, whole_summary
+            if len(everything) > sum(point.trials for point in self.points):
+                results = self._own_rows()
+                summary = summarise(results)
+            preferred, verdicts = self._preferred(results, summary, recommendations)
+            marked = preferred[0] if len(preferred) == 1 < len(self.points) else None
+            write_views(self.out, self.points, everything, whole_summary, self.store, marked)
+        if recommendations and verdicts:
+            lines = report.troubles(results[results["status"] != "ok"])
+        else:
+            lines = [report.table(Curves.of(summary, lead.plot.x)), *report.troubles(results)]
         if outdated := len(self.store.outdated()):
             lines.append(
                 f"{outdated} other points in this folder have numbers that a later release has "
                 "corrected. Run their command again to replace them."
             )
-        chosen = lead.id if len(self.points) == 1 else None
-        if (best := self._keep_best(self.out, summary)) is not None:
-            chosen = best["point"]
-            lines.append(report.choice(best, summary))
+        for point in self.points:
+            if point.id in preferred and not has_model(
+                self.out, point.id, self.store.revision(point.id)
+            ):
+                Worker(self.out, keeps_model=True).fit(Job.alone(point))
+        lines += verdicts
         if lead.plot.claim:
             lines.append(report.expected(lead.plot.claim))
         folder = Path(lead.out or "").expanduser()
+        chosen = lead.id if len(self.points) == 1 else marked
         saved = ", model.pt" if chosen and make_current(self.out, chosen) else ""
         lines.append(f"Wrote results.csv, summary.csv, curve.png{saved} in {folder}")
         lines.append(f"tensorboard --logdir {shlex.quote(str(folder / 'tensorboard'))}")
@@ -150,8 +163,17 @@ class Publisher:
             say("\n".join(lines))
         return results
 
-    def _keep_best(self, out: Path, summary: pd.DataFrame) -> pd.Series | None:
-        """Save the model that leave-one-out prefers, if it can compare the points."""
+    def _preferred(
+        self,
+        results: pd.DataFrame,
+        summary: pd.DataFrame,
+        recommendations: Sequence[Recommendation],
+    ) -> tuple[list[str], list[str]]:
+        """The ids of the points that leave-one-out prefers, if it can tell, and a text on each."""
+        if recommendations:
+            fitted = set(results.loc[results["status"] == "ok", "point"])
+            sound = [each for each in recommendations if each.chosen in fitted]
+            return [each.chosen for each in sound], [each.text(results) for each in sound]
         lead = self.points[0]
         same_data = all(
             point.seed == lead.seed and point.data.identity == lead.data.identity
@@ -159,9 +181,6 @@ class Publisher:
         )
         compared = any(p.loo for p in self.points) or all(p.ridge == "loo" for p in self.points)
         if not (same_data and compared and np.isfinite(summary.get("loo_mse_mean", np.nan)).any()):
-            return None
+            return [], []
         best = summary.loc[summary["loo_mse_mean"].idxmin()]
-        if not has_model(out, best["point"], self.store.revision(best["point"])):
-            point = next(point for point in self.points if point.id == best["point"])
-            Worker(out, keeps_model=True).fit(Job.alone(point))
-        return best
+        return [best["point"]], [sweep_choice(best, summary)]

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import time
+import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -16,10 +17,12 @@ from ddtorch.lazy import pd, torch
 from ddtorch.results.folder import check_folder
 from ddtorch.results.panels import check_plot
 from ddtorch.results.part import Part
+from ddtorch.results.recommendation import Recommendation
 from ddtorch.results.store import Store
 from ddtorch.sweeps import limits, processes
 from ddtorch.sweeps.plan import plan
 from ddtorch.sweeps.publish import Publisher, done_rows
+from ddtorch.sweeps.recommend import can_search, searched
 from ddtorch.sweeps.work import Worker
 
 Executor = Callable[[Sequence[Job], Worker], Iterator[Part]]
@@ -56,6 +59,7 @@ class Sweep:
     ) -> None:
         self.points, self.swept, self.say = points, swept, say
         self.jobs = plan(points)
+        self.recommendations: list[Recommendation] = []
         out = points[0].out
         self.out = Path(out).expanduser().absolute() if out else None
         if self.out:
@@ -71,6 +75,9 @@ class Sweep:
         If `solver.processes` is the size of the torchrun job around this process, its ranks share
         the work, and those after the first return no rows.
         """
+        self._account_for_data()
+        if can_search(self.points):
+            self._search()
         worker = Worker(self.out, keeps_model=len(self.points) == 1 and self.out is not None)
         size = processes.launched_ranks()
         if size == 1 or any(point.solver.process_count != size for point in self.points):
@@ -89,6 +96,20 @@ class Sweep:
                 return self._collect(store, todo, worker, serial)
             list(serial(todo, worker))
             return pd.DataFrame({"status": []})
+
+    def _account_for_data(self) -> None:
+        """With nobody to tell, as from Python, a warning says that rows were left out."""
+        sources = {id(point.data): point.data for point in self.points}.values()
+        for account, data in {data.account(): data for data in sources}.items():
+            if account and self.say:
+                self.say(account)
+            elif data.rows_left_out:
+                warnings.warn(account, stacklevel=4)
+
+    def _search(self) -> None:
+        self.points, self.recommendations = searched(self.points)
+        self.jobs = plan(self.points)
+        self.swept = list(dict.fromkeys([*self.swept, "model", "width", "ridge"]))
 
     def _missing(self, finished: Mapping[str, set[int]]) -> list[Job]:
         return [rest for job in self.jobs for rest in job.missing(finished)]
@@ -124,4 +145,4 @@ class Sweep:
                 raise
             finally:
                 publisher.close()
-        return publisher.finish(self.say)
+        return publisher.finish(self.say, self.recommendations)

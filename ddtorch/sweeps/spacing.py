@@ -1,4 +1,4 @@
-"""The values that `log:…` and `width=auto` stand for."""
+"""The values that `log:…`, `width=auto` and `ridge=auto` stand for."""
 
 from __future__ import annotations
 
@@ -18,6 +18,7 @@ _AROUND_THRESHOLD = (
     *(0.01, 0.02, 0.05, 0.1, 0.2, 0.3, 0.5, 0.7, 0.85, 0.95),
     *(1, 1.05, 1.2, 1.5, 2, 3, 5, 10),
 )
+AUTO_RIDGES = (0.0, 1e-4, 1e-3, 0.01, 0.1, 1.0, 10.0, 100.0)
 _AUTO_ENTRIES = 10**8  # width=auto keeps samples × parameters under this
 
 
@@ -50,7 +51,7 @@ def is_auto_width(value: Any) -> bool:
 
 
 def spelled_out(key: str, values: Sequence[Any], types: Sequence[Any] | None) -> Sequence[Any]:
-    """A key's values as a list, with each `log:…` replaced by its numbers.
+    """A key's values as a list, with each `log:…` or `ridge=auto` replaced by its numbers.
 
     `types` are those that the key takes. Another library's key, such as `trainer.max_epochs`, has
     none, and gets whole numbers wherever they fall on one.
@@ -59,7 +60,9 @@ def spelled_out(key: str, values: Sequence[Any], types: Sequence[Any] | None) ->
         return list(values) if len(values) <= MAX_POINTS else values  # too long: refused later
     listed = []
     for value in values:
-        if not is_log_sweep(value):
+        if key == "ridge" and isinstance(value, str) and value == "auto":
+            listed += AUTO_RIDGES
+        elif not is_log_sweep(value):
             listed.append(value)
         elif types:
             listed += log_spaced(key, value, whole=float not in types)

@@ -1,0 +1,81 @@
+"""What leave-one-out chose, how that did on held-out rows, and where it stands against the peak."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from ddtorch.lazy import pd
+from ddtorch.results.report import peak
+from ddtorch.results.summary import shown
+
+
+def _standing(row: pd.Series, curves: pd.DataFrame, risk: str) -> list[str]:
+    """`curves` has a row for each point, and `risk` is the column in which to seek a peak."""
+    ratio = row["params"] / row["threshold"]
+    side = "below" if ratio < 1 else "past"
+    where = "near the peak" if 0.5 < ratio < 2 else f"well {side} the peak"
+    lines = [
+        f"Its {row['params']:,} parameters are {ratio:.3g} times the threshold of "
+        f"{row['threshold']:,}: {where}."
+    ]
+    tops = []
+    for _, curve in curves.groupby(["model", "ridge"], sort=False):
+        curve = curve.sort_values("width")
+        if curve["width"].is_unique and (top := peak(curve[risk])) is not None:
+            tops.append(curve.iloc[top])
+    if tops:
+        top_row = max(tops, key=lambda each: each[risk])
+        lines.append(
+            f"The peak is test_mse {top_row[risk]:.4g}, at model={top_row['model']} "
+            f"width={top_row['width']} ridge={shown(top_row['ridge'])}."
+        )
+    return lines
+
+
+def sweep_choice(row: pd.Series, summary: pd.DataFrame) -> str:
+    """The lines on the `row` of least leave-one-out error in a sweep's `summary`."""
+    ridge = row.get("ridge_value_median", row["ridge"])
+    held_out = f"test_mse {row['test_mse_median']:.4g}"
+    if not np.isnan(row.get("test_error_median", np.nan)):
+        held_out += f" and {row['test_error_median']:.1%} misclassified"
+    verb = "prefers" if len(summary) > 1 else "scores"
+    first = (
+        f"Leave-one-out {verb} width={row['width']} ridge={ridge:.4g}: "
+        f"loo_mse {row['loo_mse_mean']:.4g}, held-out {held_out}."
+    )
+    return "\n".join([first, *_standing(row, summary, "test_mse_median")])
+
+
+@dataclass(frozen=True)
+class Recommendation:
+    """The outcome of a search. Errors are the share misclassified if `has_classes`, else MSE."""
+
+    chosen: str  # a point's id
+    linear: str  # the id of the best linear ridge
+    bandwidth: float | None
+    estimates: dict[str, float]  # each model's leave-one-out error, the simplest first
+    constant_error: float  # held out, of predicting the training mean or the commonest class
+    test_rows: int
+    has_classes: bool
+
+    def text(self, results: pd.DataFrame) -> str:
+        """The closing lines. They are of the first trial, on whose rows the search ran."""
+        rows = results[results["trial"] == 0].set_index("point")
+        row, error = rows.loc[self.chosen], "test_error" if self.has_classes else "test_mse"
+        form, name = (".1%", "error") if self.has_classes else (".4g", "MSE")
+        bandwidth = f" model.bandwidth={self.bandwidth:g}" if self.bandwidth else ""
+        estimates = ", ".join(f"{model} {value:{form}}" for model, value in self.estimates.items())
+        has_tie = self.estimates[row["model"]] > min(self.estimates.values())
+        constant = "the commonest class" if self.has_classes else "the mean"
+        linear = f"linear ridge {rows.loc[self.linear, error]:{form}}, "
+        same_rows = rows[(rows["n"] == row["n"]) & (rows.get("seed", 0) == row.get("seed", 0))]
+        lines = [
+            f"Leave-one-out prefers width={row['width']} ridge={row['ridge']:.4g} of "
+            f"model={row['model']}{bandwidth}.",
+            f"  leave-one-out {name}: {estimates}" + "; the simpler wins a near tie" * has_tie,
+            f"  held-out {name} on {self.test_rows:,} rows: this model {row[error]:{form}}, "
+            f"{linear * (self.chosen != self.linear)}{constant} {self.constant_error:{form}}",
+        ]
+        return "\n".join([*lines, *_standing(row, same_rows, "test_mse")])
