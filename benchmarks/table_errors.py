@@ -1,10 +1,10 @@
 """python -m benchmarks.table_errors [FILE …]: held-out errors of `experiment=table` and its peers.
 
-Each file in $DDTORCH_DATA/tables is split ten times. Nothing is timed. With no file named, the
-table on the benchmark page is rewritten.
+Each file in $DDTORCH_DATA/tables is split ten times. It prints the table of docs/your-data.md.
 """
 
 import sys
+from itertools import chain
 
 import numpy as np
 import torch
@@ -12,8 +12,7 @@ from sklearn.linear_model import RidgeClassifierCV, RidgeCV
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
-from benchmarks import report, table_peer
-from benchmarks.tables import folder
+from benchmarks.tables import PENALTIES, folder, fourier_ridge
 from ddtorch.data import Table
 from ddtorch.draws import Draws
 from ddtorch.models import RFF
@@ -55,13 +54,11 @@ def errors(data, seed, peers):
 def rows(name):
     data = Table(path=folder() / name, missing="fill", **FILES[name])
     ridge = RidgeClassifierCV if data.has_classes else RidgeCV
-    peers = {
-        ridge.__name__: lambda _: make_pipeline(StandardScaler(), ridge(np.logspace(-4, 4, 9)))
-    }
+    peers = {ridge.__name__: lambda _: make_pipeline(StandardScaler(), ridge(PENALTIES))}
     count = len(data.content.rows)
     targets = [0.5 if name.startswith("Concrete") else 1.3 if count < 100 else 1.1]
     if name == "california.csv":
-        peers["RBFSampler + RidgeCV"] = table_peer.pipeline
+        peers["RBFSampler + RidgeCV"] = fourier_ridge
         targets.append(1)
     names, scores = zip(*(errors(data, seed, peers) for seed in range(SPLITS)), strict=True)
     chosen = ", ".join(f"{model} {names.count(model)}" for model in sorted(set(names)))
@@ -77,13 +74,8 @@ def rows(name):
 
 
 def main():
-    lines = []
-    for name in sys.argv[1:] or FILES:
-        for row in rows(name):
-            lines.append(row)
-            print(report.line(row), flush=True)
-    if not sys.argv[1:]:
-        report.publish("table errors", report.table(HEADER, lines))
+    for cells in chain([HEADER, ["---"] * len(HEADER)], *map(rows, sys.argv[1:] or FILES)):
+        print(f"| {' | '.join(cells)} |", flush=True)
 
 
 if __name__ == "__main__":

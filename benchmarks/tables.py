@@ -7,10 +7,16 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
+from sklearn.impute import SimpleImputer
+from sklearn.kernel_approximation import RBFSampler
+from sklearn.linear_model import RidgeCV
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler
 
-from benchmarks.harness import Entry, Race, command, process
+from benchmarks.harness import Entry, Race, command
 
 CALIFORNIA = "data.target=median_house_value data.missing=fill"
+PENALTIES = np.logspace(-4, 4, 9)
 
 
 def folder():
@@ -19,6 +25,18 @@ def folder():
 
 def search(path):
     return command(f"experiment=table {shlex.quote(f'data.path={path}')} {CALIFORNIA}")
+
+
+def fourier_ridge(seed=0):
+    """What a scikit-learn user would fit: 1,000 Fourier features, and nine penalties."""
+    features = RBFSampler(gamma="scale", n_components=1000, random_state=seed)
+    return make_pipeline(SimpleImputer(), StandardScaler(), features, RidgeCV(PENALTIES))
+
+
+def fit_peer(path):
+    train = pd.get_dummies(pd.read_csv(path), dtype=float).sample(frac=0.8, random_state=0)
+    target = train.pop("median_house_value")
+    fourier_ridge().fit(train, target)
 
 
 def enlarged(path, times):
@@ -31,16 +49,10 @@ def enlarged(path, times):
 
 def races():
     path = folder() / "california.csv"
-    ours, name = search(path), "california.csv to a saved model, whole process"
-    peer = process("benchmarks/table_peer.py", str(path))
-    yield Race(name, ours, {"one RBFSampler + RidgeCV, whole process": peer}, 1 / 4, None)
-
-    def one_fit():
-        from benchmarks import table_peer
-
-        return lambda: table_peer.fit(path) and None
-
-    yield Race("the same", ours, {"that fit without its imports": Entry(one_fit)}, 1 / 4, None)
+    ours = search(path)
+    peer = Entry(lambda: lambda: fit_peer(path))
+    name = "california.csv to a saved model, whole process"
+    yield Race(name, ours, {"one RBFSampler + RidgeCV fit": peer}, 1 / 4, None)
     with tempfile.TemporaryDirectory() as scratch:
         enlarged(path, 10).to_csv(large := Path(scratch) / "large.csv", index=False)
         tenth = {"california.csv": ours}
