@@ -4,6 +4,9 @@ defaults:
   - model: linear
   - data: null # the model's default
   - solver: null
+  - trainer: null # these three are Lightning's, and nothing of them is on by default
+  - callbacks: null
+  - logger: null
   - experiment: null
   - override hydra/sweeper: batching
   - override hydra/job_logging: none

@@ -11,12 +11,12 @@ from hydra.core.override_parser.types import Quote, QuotedString
 from hydra.errors import MissingConfigException, OverrideParseException
 from omegaconf.errors import InterpolationKeyError
 
-from ddtorch.cli.help import GROUPS_OF_CLASSES, built_in
+from ddtorch.cli.help import GROUPS_OF_CLASSES, LIGHTNING_GROUPS, built_in
 from ddtorch.experiment import Experiment
 from ddtorch.settings import schema
 from ddtorch.sweeps.spacing import is_log_sweep, spelled_out
 
-_CONFIG_GROUPS = (*GROUPS_OF_CLASSES, "experiment", "trainer", "callbacks", "logger")
+_CONFIG_GROUPS = (*GROUPS_OF_CLASSES, "experiment", *LIGHTNING_GROUPS)
 _PATHS = ("out", "data.path", "data.test_path", "data.root")
 _FOLDERS = ("hydra.run.dir", "hydra.sweep.dir")
 _NAMES = (
@@ -72,7 +72,8 @@ def _override(key: str, text: str, *, batching: bool) -> tuple[str, str]:
     """
     bare = key.lstrip("+")
     if bare in _CONFIG_GROUPS and not text.startswith("{"):
-        return bare, text
+        # Hydra switches a group off with an empty list, and refuses null.
+        return bare, re.sub(r"\bnull\b", "[]", text) if bare in LIGHTNING_GROUPS else text
     if re.match(r"~|hydra[./]|.*[/@]", bare):
         return key, text
     if is_log_sweep(text) and (not batching or bare.count(".") > 1):

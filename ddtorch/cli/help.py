@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import re
 import textwrap
 
 from ddtorch.cli import CONF
@@ -12,6 +13,7 @@ from ddtorch.plot_settings import Plot
 from ddtorch.settings import Settings, imported, plain, schema
 
 GROUPS_OF_CLASSES = ("model", "data", "solver")
+LIGHTNING_GROUPS = ("trainer", "callbacks", "logger")
 _USAGE = """\
 ddtorch: double-descent curves, with the theory drawn over them.
 
@@ -24,6 +26,10 @@ ddtorch: double-descent curves, with the theory drawn over them.
 Sweep any key with a,b,c or 'range(20,401,20)' or log:10:1000:5.
 Hydra's own flags are under --hydra-help.
 """
+_LIGHTNING = """
+trainer.KEY is any argument of Lightning's Trainer, such as trainer.max_epochs or trainer.precision.
+Ready ones are below; take several as callbacks=[a,b], and change one as
+trainer.callbacks.early_stopping.patience=3."""
 
 
 def built_in(group: str) -> dict[str, type[Settings]]:
@@ -52,6 +58,17 @@ def _listed(entries: dict[str, tuple[str, str]]) -> list[str]:
     return [f"  {f'{key}={default}':<32} {meaning}" for key, (default, meaning) in entries.items()]
 
 
+def lightning_choices() -> dict[str, str]:
+    """Each ready choice of Trainer arguments, with the comment that its file opens with."""
+    return {
+        f"{group}={path.stem}": next(
+            line[2:] for line in path.read_text().splitlines() if re.match("# [^@]", line)
+        )
+        for group in LIGHTNING_GROUPS
+        for path in sorted((CONF / group).glob("*.yaml"))
+    }
+
+
 def help_text() -> str:
     lines = [_USAGE, *_listed(general_keys())]
     for group in GROUPS_OF_CLASSES:
@@ -60,6 +77,7 @@ def help_text() -> str:
             shared.setdefault("\n".join(_listed(keys(kind))), []).append(name)
         for listing, names in shared.items():
             lines += ["", f"{group}={' | '.join(names)}", *filter(None, [listing])]
+    lines += [_LIGHTNING, *(f"  {name:<32} {text}" for name, text in lightning_choices().items())]
     recipes = sorted(
         p.relative_to(CONF / "experiment").with_suffix("").as_posix()
         for p in (CONF / "experiment").rglob("*.yaml")

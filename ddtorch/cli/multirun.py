@@ -33,12 +33,19 @@ def _values(override: Override) -> Sequence[Any]:
     return list(override.sweep_iterator(Override._convert_value))
 
 
+def _target(override: Override, context: HydraContext) -> tuple[str, bool]:
+    """An override's key, and whether it chooses from the config group of that name, as
+    `trainer=ddp` does and `trainer={max_epochs:9}` does not."""
+    key = override.key_or_group
+    return key, not override.is_force_add() and bool(context.config_loader.get_group_options(key))
+
+
 def _needs_hydra(override: Override, context: HydraContext) -> bool:
     """Whether Hydra must compose each value, as it does in a single run: a config group or a
     class, an entry deep in a mapping, a mapping to merge, or an interpolation."""
     key, line = override.key_or_group, override.input_line or ""
     return (
-        bool(context.config_loader.get_group_options(key))
+        _target(override, context)[1]
         or override.is_delete()
         or key.endswith("._target_")
         or key.count(".") > 1
@@ -63,7 +70,7 @@ def multirun(
     parsed = OverridesParser.create(config_loader=loader).parse_overrides(list(arguments))
     typed = set(typed_overrides(config.hydra))
     fixed, composed, swept = [], [], {}
-    for override in {each.key_or_group: each for each in parsed}.values():
+    for override in {_target(each, context): each for each in parsed}.values():
         line = override.input_line or ""
         if line in typed and not override.is_sweep_override():
             fixed.append(line)

@@ -9,11 +9,12 @@ from __future__ import annotations
 import difflib
 import itertools
 import math
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from ddtorch.data import Data
+from ddtorch.data import Arrays, Data
+from ddtorch.data.factory import DataFactory
 from ddtorch.errors import InputError
 from ddtorch.experiment import Experiment, Point, linked, resolved
 from ddtorch.models import Linear, Model
@@ -49,14 +50,17 @@ def _with_entry(mapping: Any, path: Sequence[str], value: Any, key: str) -> Any:
 class _Variant:
     """One choice of model, data set and solver classes, and the keys that it has."""
 
-    def __init__(self, fixed: Mapping[str, Any], *, lenient: bool) -> None:
+    def __init__(self, fixed: Mapping[str, Any], keys: Iterable[str], *, lenient: bool) -> None:
         self.fixed = {key: value for key, value in fixed.items() if key not in GROUPS}
         model = fixed.get("model", Linear)
         self._check_class("model", model)
         default_solver = imported(model.default_solver, "solver")
+        data = fixed.get("data", model.default_data)
+        is_settings = isinstance(data, type) and issubclass(data, Settings)
+        self.factory = DataFactory(data) if callable(data) and not is_settings else None
         self.classes = {
             "model": model,
-            "data": fixed.get("data", model.default_data),
+            "data": Arrays if self.factory else data,
             "solver": fixed.get("solver", default_solver),
             "plot": Plot,
         }
@@ -72,6 +76,9 @@ class _Variant:
         }
         for group, kind in self.classes.items():
             self.types |= {f"{group}.{name}": kinds for name, (_, kinds, _) in schema(kind).items()}
+        if self.factory:
+            given = {key.split(".")[1] for key in keys if key.startswith("data.")}
+            self.types |= {f"data.{name}": () for name in self.factory.keys(given)}
         self.lacks = {*model.lacks, *self.classes["solver"].lacks}
 
     @staticmethod
@@ -121,7 +128,8 @@ class _Variant:
             # Values outlive the sweep, so their addresses identify them, hashable or not.
             known = (group, *map(id, options.values()))
             if known not in self._made:
-                self._made[known] = self.classes[group](**self._fields(options))
+                make = (group == "data" and self.factory) or self.classes[group]
+                self._made[known] = make(**self._fields(options))
             top[group] = self._made[known]
         return resolved(top)
 
@@ -158,6 +166,8 @@ def _refuse_unknown(key: str, variants: Sequence[_Variant]) -> None:
     near = difflib.get_close_matches(key, known, 1, 0.75) or [
         k for k in known if k.endswith(f".{name or key}")
     ]
+    if group in ("callbacks", "logger"):
+        near = [f"trainer.{key}"]
     hint = f"Did you mean {near[0]}?" if near else "See --help."
     if dot and group in GROUPS:
         owners = " or ".join(dict.fromkeys(variant.classes[group].label() for variant in variants))
@@ -180,8 +190,8 @@ def expand(
         require(len(values), f"The sweep over {key} is empty. A range stops before its end.")
         require(key.partition(".")[0] not in _ONE_FOR_THE_SWEEP, f"{key} cannot be swept.")
     several_models = len({each.get("model") for each in fixed}) > 1
-    variants = [_Variant(each, lenient=several_models) for each in fixed]
-    keys = dict.fromkeys([*swept, *(key for variant in variants for key in variant.fixed)])
+    keys = dict.fromkeys([*swept, *(key for each in fixed for key in each if key not in GROUPS)])
+    variants = [_Variant(each, keys, lenient=several_models) for each in fixed]
     for key in keys:
         if not any(variant.field_of(key) for variant in variants):
             _refuse_unknown(key, variants)
