@@ -17,6 +17,7 @@ import numpy as np
 
 Keys = Mapping[str, Any]  # a point's dotted keys and their values
 Rows = Mapping[str, np.ndarray]  # the columns of one point's stored rows, a value for each trial
+_REACHED = 1e-3  # the `min_norm_distance` within which a fit is the exact solution
 
 
 @dataclass(frozen=True)
@@ -38,7 +39,9 @@ def _single_steps_with_an_intercept(keys: Keys) -> bool:
         return False
     extras = (keys[f"solver.{name}"] for name in ("momentum", "schedule", "optimizer_options"))
     plain = keys["solver.optimizer"] == "SGD" and not any(extras)
-    return keys["solver"] == "sgd" or keys["solver.leap"] is False or not plain
+    automatic = keys["solver.optimizer"] == "SGD" and keys["solver.lr"] is None
+    leaps = plain and keys.get("solver.leap") is not False
+    return keys["solver"] == "sgd" or not (leaps or automatic)
 
 
 def _output_scale_with_an_adaptive_optimizer(keys: Keys) -> bool:
@@ -46,16 +49,25 @@ def _output_scale_with_an_adaptive_optimizer(keys: Keys) -> bool:
     return scaled and keys.get("solver.optimizer", "SGD") not in ("SGD", "ASGD")
 
 
-def _cocoa_claimed_too_much(keys: Keys, rows: Rows) -> bool:
-    """`ok` under a penalty, or the centralised theory, for a fit far from the centralised one."""
+def _reported_from_afar(keys: Keys, rows: Rows) -> bool:
+    """Whether a fit that is far from the exact solution was given that solution's numbers."""
     blank = np.full(len(rows["trial"]), np.nan)
-    distance = rows.get("min_norm_distance", blank)
+    theory, loo = (~np.isnan(rows.get(name, blank)) for name in ("theory_mse", "loo_mse"))
+    return bool(((theory | loo) & ~(rows.get("min_norm_distance", blank) <= _REACHED)).any())
+
+
+def _cocoa_claimed_too_much(keys: Keys, rows: Rows) -> bool:
     if keys["ridge"] != 0:
-        return bool(((rows["status"] == "ok") & ~(distance <= 1e-3)).any())
-    faults = keys["solver.dropout"] or keys["solver.message_noise"]
-    if keys["solver.local"] == "exact" and not faults:  # its theory is that of one round
-        return False
-    return bool((~np.isnan(rows.get("theory_mse", blank)) & ~(distance <= 1e-3)).any())
+        is_near = rows.get("min_norm_distance", np.array(np.nan)) <= _REACHED
+        return bool(((rows["status"] == "ok") & ~is_near).any())
+    faults = keys["solver.local"] != "exact" or keys["solver.dropout"]
+    # Otherwise its theory was that of one round, which is not the exact solution's.
+    centralised = keys["params"] <= keys["n"] and keys["solver.rounds"] > 1 and keys["tasks"] == 1
+    return bool(faults or centralised) and _reported_from_afar(keys, rows)
+
+
+def _loose_tolerance(keys: Keys) -> bool:
+    return keys["solver"] in ("gd", "sgd") and (keys["solver.tolerance"] or 0) > _REACHED
 
 
 def _leave_one_out_lost_its_digits(keys: Keys, rows: Rows) -> bool:
@@ -63,8 +75,8 @@ def _leave_one_out_lost_its_digits(keys: Keys, rows: Rows) -> bool:
     if "loo_mse" not in rows or "ridge_value" not in rows:
         return False
     error, ridge = rows["loo_mse"], rows["ridge_value"]
-    covariance = keys.get("data.covariance", "")
-    of_any_scale = isinstance(covariance, list) or "#" in covariance  # given, and not a family
+    covariance = str(keys.get("data.covariance"))
+    of_any_scale = "[" in covariance or "#" in covariance  # given, and not a family
     tiny = (ridge > 0) & (of_any_scale | (ridge < 1e-8 * keys["params"]))
     return bool((np.isfinite(error) & (tiny | ((ridge == 0) & (error > 1e15)))).any())
 
@@ -106,15 +118,27 @@ CORRECTIONS = (
     ),
     Correction("theory from a pool's kernel", _pool_with_a_kernel, _has_theory),
     Correction("a bias for ReLU features", _relu_needs_a_bias),
+    Correction("theory at a loose tolerance", _loose_tolerance, _reported_from_afar),
 )
 REVISION = len(CORRECTIONS)  # what a file written now has been corrected for
 
 
+def _has_own_class(keys: Keys) -> bool:
+    """What a user's class inherits cannot be told from its name, so every correction counts."""
+    return "model.code" in keys or "data.code" in keys or "solver.code" in keys
+
+
 def changed_fits(keys: Keys) -> list[str]:
     """The names of the corrections that changed this point's fit, oldest first."""
+    if _has_own_class(keys):
+        return [each.name for each in CORRECTIONS]
     return [each.name for each in CORRECTIONS if each.is_wrong is None and each.applies(keys)]
 
 
-def since(revision: int, keys: Keys) -> list[Correction]:
-    """The corrections that may concern this point, and that a file of this revision lacks."""
-    return [each for each in CORRECTIONS[revision:] if each.applies(keys)]
+def is_outdated(revision: int, keys: Keys, rows: Callable[[], Rows]) -> bool:
+    """Whether a point's rows, which `rows` fetches, were found wrong after this revision."""
+    return any(
+        _has_own_class(keys)
+        or (each.applies(keys) and (each.is_wrong is None or each.is_wrong(keys, rows())))
+        for each in CORRECTIONS[revision:]
+    )

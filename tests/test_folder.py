@@ -11,18 +11,20 @@ import numpy as np
 import pandas as pd
 import pytest
 import torch
+from custom import Cosines, deep_net
 from numpy.testing import assert_allclose
 
 import ddtorch
 from ddtorch import Experiment, InputError, load_model, load_results, sweep
-from ddtorch.data import Gaussian
+from ddtorch.data import Gaussian, Wave
 from ddtorch.errors import DamagedFile
 from ddtorch.files import atomic, load_tensors, remove_abandoned, save_tensors
+from ddtorch.models import MLP
 from ddtorch.results.curves import Curves
 from ddtorch.results.part import Part
 from ddtorch.results.store import Store
 from ddtorch.results.summary import summarise
-from ddtorch.solvers import Exact
+from ddtorch.solvers import GD, Exact
 from ddtorch.sweeps import views
 
 NAMES = ["results.csv", "summary.csv", "config.yaml", "model.pt", "heatmap.png", "curve.pdf"]
@@ -52,6 +54,18 @@ def test_load_model_gives_the_last_single_run_even_if_a_sweep_had_its_row(tmp_pa
     assert_allclose(np.linalg.norm(weights), rows.weight_norm.iloc[1])
     exact(tmp_path, width=50)
     assert load_model(tmp_path).settings["width"] == 50
+
+
+def test_a_users_model_gets_the_keys_that_it_was_trained_with(tmp_path, no_figures):
+    inputs = np.linspace(-1, 1, 5)[:, None]
+    exact(tmp_path, model=Cosines(stretch=2.0), data=Wave(), width=4)
+    expected = load_model(tmp_path, Cosines(stretch=2.0)).predict(inputs)
+    assert_allclose(load_model(tmp_path, Cosines()).predict(inputs), expected)
+    with pytest.raises(InputError, match=r"model\.stretch=2"):
+        load_model(tmp_path, Cosines(stretch=3.0))
+    model = MLP(network={"_target_": deep_net, "dropout": 0.5}, output_scale=3.0)
+    sweep(model=model, data=Wave(), solver=GD(epochs=2), width=3, out=tmp_path)
+    assert load_model(tmp_path, MLP(network=deep_net)).model == model
 
 
 def test_a_damaged_model_is_fitted_again(tmp_path, no_figures):

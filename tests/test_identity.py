@@ -19,7 +19,7 @@ from lightning.pytorch.callbacks import EarlyStopping, LambdaCallback
 from numpy.testing import assert_allclose
 
 from ddtorch import Experiment, identity, load_results, sweep
-from ddtorch.data import Gaussian, Wave
+from ddtorch.data import Arrays, Gaussian, Wave
 from ddtorch.fingerprints import fingerprint
 from ddtorch.models import MLP, FeatureModel
 from ddtorch.solvers import GD, Exact
@@ -169,6 +169,64 @@ def test_closures_of_one_factory_get_a_row_each():
     models = [MLP(network=factory(kind)) for kind in (torch.nn.Tanh, torch.nn.ReLU, torch.nn.Tanh)]
     rows = sweep(model=models, data=Wave(), solver=GD(epochs=2), width=3)
     assert len(rows) == rows.test_mse.nunique() == 2
+
+
+def test_the_default_dtype_leaves_a_users_network_alone():
+    def run():
+        return sweep(model=MLP(network=factory(torch.nn.Tanh)), data=Wave(), solver=GD(epochs=2))
+
+    usual = run()
+    torch.set_default_dtype(torch.float64)
+    try:
+        double = run()
+    finally:
+        torch.set_default_dtype(torch.float32)
+    assert double.point[0] == usual.point[0] and double.test_mse[0] == usual.test_mse[0]
+
+
+def test_a_subclass_that_overrides_blank_trains_its_own_network():
+    class Mine(MLP):
+        def blank(self, width, inputs, outputs):
+            return factory(torch.nn.Sigmoid)(width, inputs, outputs)
+
+    models = [Mine(), MLP(network=factory(torch.nn.Sigmoid)), MLP()]
+    mine, same, built_in = (
+        sweep(model=model, data=Wave(), solver=GD(epochs=2), width=3).test_mse[0]
+        for model in models
+    )
+    assert mine == same != built_in
+
+
+def test_callbacks_count_and_loggers_do_not(program):
+    def ids(**trainer):
+        return id_of(solver=GD(), trainer=trainer)
+
+    def stopping(patience):
+        return ids(callbacks=[EarlyStopping("test_mse", patience=patience)])
+
+    assert stopping(1) == stopping(1) != stopping(2)
+    first, second = (ids(callbacks=[LambdaCallback(on_fit_end=holding(k))]) for k in (1, 2))
+    assert first != second
+    program()
+    named = ids(callbacks=[{"_target_": "mine.Mixin"}])
+    program("stretch = 1.0", "stretch = 2.0")
+    assert ids(callbacks=[{"_target_": "mine.Mixin"}]) != named
+    assert ids(max_epochs=2, logger=True) == ids(max_epochs=2) != ids(max_epochs=3)
+
+
+def test_a_fit_leaves_its_callbacks_id_unchanged():
+    trainer = {"callbacks": [EarlyStopping("train_loss", patience=1)]}
+    experiment = Experiment(solver=GD(epochs=3), width=3, trainer=trainer)
+    assert sweep(experiment).point[0] == sweep(experiment).point[0]
+
+
+def test_data_in_memory_is_known_by_its_content():
+    def ids(last):
+        x, y = torch.ones(2000, 2), torch.zeros(2000)
+        y[1000] = last
+        return id_of(data=Arrays(x, y)), id_of(data=torch.utils.data.TensorDataset(x, y))
+
+    assert ids(0.5) == ids(0.5) and not set(ids(0.5)) & set(ids(0.25))
 
 
 @dataclass(frozen=True, kw_only=True)

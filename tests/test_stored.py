@@ -98,10 +98,10 @@ def test_a_rerun_replaces_corrected_rows(today, tmp_path, cli):
     cli.out = shutil.copytree(FIRST / "corrected", tmp_path / "corrected")
     old, before = load_results(cli.out), contents(cli.out / "parts")
     # Whether a table's rows were right shows only once the table is read.
-    assert len(old) == 14 and Store(cli.out).outdated() == set(old.point[old.data != "table"])
+    assert len(old) == 20 and Store(cli.out).outdated() == set(old.point[old.data != "table"])
     rows, fresh = run_all(FIRST / "corrected", cli.out), today["corrected"]
     pd.testing.assert_frame_equal(rows, fresh)
-    assert len(rows) == len(pd.read_csv(cli.out / "results.csv")) == 14
+    assert len(rows) == len(pd.read_csv(cli.out / "results.csv")) == 20
     assert set(Store(cli.out).history().point) <= set(fresh.point)
     assert not Store(cli.out).outdated()
     assert before.items() <= contents(cli.out / "parts").items()
@@ -118,7 +118,7 @@ def test_a_misread_table_is_replaced_but_a_changed_one_is_not(tmp_path, age, row
 
 def test_the_report_counts_the_rows_that_await_a_rerun(cli, tmp_path):
     cli.out = shutil.copytree(FIRST / "corrected", tmp_path / "corrected")
-    assert "12 other points" in cli("solver=exact width=3")
+    assert "18 other points" in cli("solver=exact width=3")
 
 
 @pytest.mark.parametrize("name", ["heatmap.png", "curve.pdf", "summary.csv", "model.pt"])

@@ -5,7 +5,7 @@ from __future__ import annotations
 import json
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
 
@@ -93,16 +93,21 @@ class Part:
     @cached_property
     def outdated(self) -> frozenset[str]:
         """The points whose rows here a later correction has found wrong."""
-        rows, found = self.tables["rows"], set()
+        if self.revision >= corrections.REVISION:
+            return frozenset()
+        rows = self.tables["rows"]
         order = rows["point"].argsort(kind="stable")
         ids = rows["point"][order]
-        for point, keys in self.points.items():
-            if later := corrections.since(self.revision, keys):
-                own = order[ids.searchsorted(point) : ids.searchsorted(point, "right")]
-                checks = (each.is_wrong for each in later)
-                if any(not check or check(keys, _selected(rows, own)) for check in checks):
-                    found.add(point)
-        return frozenset(found)
+
+        def rows_of(point: str) -> Table:
+            own = slice(ids.searchsorted(point), ids.searchsorted(point, "right"))
+            return _selected(rows, order[own])
+
+        return frozenset(
+            point
+            for point, keys in self.points.items()
+            if corrections.is_outdated(self.revision, keys, partial(rows_of, point))
+        )
 
     def without(self, points: Collection[str]) -> Part:
         """The same part, less these points and their rows."""

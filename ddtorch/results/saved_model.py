@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import os
 import shutil
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
+from numbers import Real
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -20,7 +21,7 @@ from ddtorch.files import load_tensors, save_tensors
 from ddtorch.lazy import torch
 from ddtorch.models.base import Model, State
 from ddtorch.results.folder import own_file, remove_own
-from ddtorch.settings import require
+from ddtorch.settings import Options, require, schema
 
 if TYPE_CHECKING:
     from ddtorch.nn import Net
@@ -42,6 +43,7 @@ def _path(out: Path, point: str) -> Path:
 
 
 def save_model(point: Point, encoding: dict[str, Any], state: State, out: Path) -> None:
+    """Write `models/ID.pt`: the fitted weights in `state`, and how raw rows become its inputs."""
     content = {
         "revision": corrections.REVISION,
         "settings": point.identity,
@@ -76,7 +78,19 @@ def make_current(out: Path, point: str) -> bool:
 
 @dataclass(frozen=True, repr=False)
 class FittedModel:
-    """Predicts from raw rows: a DataFrame, records, a table's path, or an array in column order."""
+    """Predicts from raw rows: a DataFrame, records, a table's path, or an array in column order.
+
+    `load_model` returns it. `settings` has the keys of the run that made it.
+
+    >>> import tempfile
+    >>> from ddtorch import data, solvers, sweep
+    >>> line = data.Gaussian(dim=2, coefficients=[2, 3], noise_var=0)
+    >>> with tempfile.TemporaryDirectory() as out:
+    ...     _ = sweep(data=line, solver=solvers.Exact(), out=out)
+    ...     fitted = load_model(out)
+    >>> fitted.predict([[1, 1], [0, 2]]).round(6)
+    array([5., 6.])
+    """
 
     model: Model
     settings: dict[str, Any]
@@ -109,7 +123,7 @@ class FittedModel:
         return torch.as_tensor(encode_rows(rows, self.encoding))
 
     def scores(self, rows: Any) -> np.ndarray:
-        """(m, k) float64 outputs: the targets, or a score for each of `classes`."""
+        """(rows, outputs) float64 values: the targets, or a score for each of `classes`."""
         return self.model.predict(self.state, self._encoded(rows)).numpy()
 
     @property
@@ -117,7 +131,7 @@ class FittedModel:
         return self.encoding.get("classes")
 
     def predict(self, rows: Any) -> np.ndarray:
-        """(m,) class labels or values, or (m, k) values for several targets."""
+        """A class label or a value for each row; (rows, outputs) values for several targets."""
         scores = self.scores(rows)
         if self.classes:
             return np.asarray(np.array(self.classes)[scores.argmax(1)])
@@ -126,11 +140,32 @@ class FittedModel:
     __call__ = predict
 
 
+def _as_trained(model: Model, stored: dict[str, Any], path: Path) -> Model:
+    """The user's model, with the keys that it leaves at their defaults as they were in training.
+
+    Functions and other objects are the user's to give, since the file holds only their names.
+    """
+    changes: dict[str, Any] = {}
+    for name, key in schema(type(model)).items():
+        given, trained = getattr(model, name), stored.get(name)
+        if isinstance(given, Options) and isinstance(trained, dict):
+            changes[name] = {k: v for k, v in trained.items() if isinstance(v, Real)} | given
+        elif given is key.default and isinstance(trained, Real | str):
+            # Text in place of a null may be just the name of an object.
+            if isinstance(trained, Real) or isinstance(given, str):
+                changes[name] = trained
+        elif isinstance(trained, Real):
+            require(
+                given == trained, f"{path} was trained with model.{name}={trained}, not {given}."
+            )
+    return replace(model, **changes)
+
+
 def load_model(out: str | os.PathLike[str], model: Model | None = None) -> FittedModel:
     """Open `out/model.pt`, or a file from `out/models/`.
 
     The file never names code to import. If your own model class or network made it, pass that
-    as `model`, for example `MLP(network=make_net)`.
+    as `model`, for example `MLP(network=make_net)`. Its numbers and flags come from the file.
     """
     path = Path(out).expanduser()
     path = path / "model.pt" if path.is_dir() else path
@@ -142,6 +177,7 @@ def load_model(out: str | os.PathLike[str], model: Model | None = None) -> Fitte
     require("state" in saved, f"{path} is a training checkpoint, not a finished model.")
     saved = migrations.model(saved)
     settings = saved["settings"]
+    stored = {k.removeprefix("model."): v for k, v in settings.items() if k.startswith("model.")}
     if model is None:
         public = (getattr(models, name) for name in models.__all__)
         kinds = {kind.label(): kind for kind in public if issubclass(kind, Model)}
@@ -149,10 +185,7 @@ def load_model(out: str | os.PathLike[str], model: Model | None = None) -> Fitte
             settings["model"] in kinds and not settings.get("model.network"),
             f"{path} was made by your own code. Pass that model: load_model(out, model=…).",
         )
-        options = {
-            key.removeprefix("model."): value
-            for key, value in settings.items()
-            if key.startswith("model.")
-        }
-        model = kinds[settings["model"]](**options)
+        model = kinds[settings["model"]](**stored)
+    else:
+        model = _as_trained(model, stored, path)
     return FittedModel(model, settings, saved["inputs"], saved["encoding"], saved["state"])

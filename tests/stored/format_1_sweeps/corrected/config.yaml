@@ -7,36 +7,30 @@ versions:
   numpy: 2.4.6
   scikit-learn: 1.9.1
 settings:
-  model: linear
-  data: table
-  data.n: null
+  model: relu
+  model.kernel_limit: false
+  model.activation: relu
+  data: wave
+  data.n: 15
   data.label_noise: 0.0
-  data.target: y
-  data.task: auto
-  data.drop: null
-  data.categories: null
-  data.missing: refuse
-  data.test_share: 0.2
-  data.decimal: auto
-  data.sheet: null
-  data.encoding: null
-  data.content: ded0ad268e13
+  data.n_test: 20
   solver: exact
-  width: 4
   fake_features: 0
   ridge: 0.0
   partitions: 1
   tasks: 1
   passes: 1
   shuffle_tasks: false
-  intercept: true
+  intercept: false
   seed: 0
-  loo: true
+  loo: false
   bias_variance: false
   theory: true
   confidence: 0.95
   pool: null
-  data.path: rare.csv
   trials: 1
   device: auto
-swept: {}
+swept:
+  width:
+  - 3
+  - 5
