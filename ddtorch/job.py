@@ -2,16 +2,19 @@
 
 from __future__ import annotations
 
+import math
 from collections import defaultdict
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from ddtorch.engines.base import Engine
 from ddtorch.engines.choice import engine_for
+from ddtorch.engines.memory import data_entries, overlay_entries
 from ddtorch.engines.workspace import OnCurve, Workspace, batch_id
+from ddtorch.errors import InputError
 from ddtorch.experiment import Point
 from ddtorch.models.base import State
 from ddtorch.scores.rows import Rows
@@ -19,8 +22,19 @@ from ddtorch.scores.rows import Rows
 # The keys that can make a job large. Not every data set has them all.
 _SIZE_KEYS = (
     *("width", "fake_features", "pool", "tasks"),
-    *("data.dim", "data.targets", "data.n_test"),
+    *("data.dim", "data.targets", "data.n_test", "data.n"),
+    *("solver.batch_size", "solver.processes"),
 )
+_BUFFERS = 32 * 2**20  # bytes that the numerical libraries take once they are used
+_LIBRARIES = 300 * 2**20  # bytes in a process that has imported torch
+
+
+def _with_key(point: Point, key: str, value: int) -> Point:
+    group, _, name = key.rpartition(".")
+    changes: dict[str, Any] = {name: value}
+    return replace(
+        point, **({group: replace(getattr(point, group), **changes)} if group else changes)
+    )
 
 
 class Result(NamedTuple):
@@ -73,18 +87,33 @@ class Job:
             if trials
         ]
 
+    @cached_property
+    def _entries(self) -> int:
+        trials = len(self.trials)
+        fitting = self.engine.memory(self.points, trials)
+        data = self.processes * data_entries(self.lead, trials)
+        return data + max(fitting, overlay_entries(self.points, trials, fitting))
+
     def memory(self) -> int:
-        """An estimate of the bytes that it needs, in all its processes together."""
-        lead = self.lead
-        pool = 3 * lead.width**2 + lead.pool * lead.source.inputs if lead.pool else 0
-        entries = self.processes * lead.source.memory() + self.engine.memory(self.points) + pool
-        return 8 * len(self.trials) * entries
+        """An estimate of the bytes that it needs at its peak, in all its processes together.
+
+        It leaves out the libraries that this process has loaded, but not those of the others.
+        """
+        return 8 * self._entries + _BUFFERS + _LIBRARIES * (self.processes - 1)
 
     def costliest_key(self) -> tuple[str, int]:
-        """The key to lower if it needs too much memory, and that key's value."""
-        keys = self.lead.identity
+        """The key whose halving would save the most memory, and that key's value."""
+        keys = self.lead.identity | {"data.n": self.lead.n, "solver.processes": self.processes}
         sizes = {key: keys[key] for key in _SIZE_KEYS if isinstance(keys.get(key), int)}
-        return max((sizes | {"data.n": self.lead.n}).items(), key=lambda item: item[1])
+
+        def needs(key: str) -> float:
+            try:
+                lead = _with_key(self.lead, key, sizes[key] // 2)
+                return replace(self, points=(lead,)).memory() if sizes[key] > 1 else math.inf
+            except (InputError, TypeError):  # this key cannot be halved alone
+                return math.inf
+
+        return min(sizes.items(), key=lambda item: (needs(item[0]), -item[1]))
 
     def fit(
         self,

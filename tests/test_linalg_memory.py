@@ -13,7 +13,7 @@ from reference import svd_solve
 from test_linalg import KINDS, make
 
 from ddtorch.linalg import anchor, columns, memory, system
-from ddtorch.linalg.columns import Columns
+from ddtorch.linalg.columns import Columns, column_entries
 from ddtorch.linalg.memory import Footprint
 from ddtorch.linalg.path import fit_all
 from ddtorch.linalg.penalties import tuned_path
@@ -102,7 +102,8 @@ def test_the_estimate_is_within_a_factor_of_two(size, widths, ridges, loo, small
     widths, ridges = zip(*pairs, strict=True)
     whole = problem(size, max(widths))
     path = fit_all(whole, widths, whole.y.new_tensor([ridges] * size.trials))
-    assert 0.5 < size.fit_all(widths, ridges) / peak(path, whole.test) < 2
+    spans = column_entries(size.trials, size.rows + size.test_rows, max(widths))
+    assert 0.5 < (spans + size.fit_all(widths, ridges)) / peak(path, whole.test) < 2
 
 
 def test_the_estimates_of_tuning_and_of_a_sweep_over_rows(small_buffers, peak):

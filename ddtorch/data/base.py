@@ -169,8 +169,12 @@ class Data(Settings):
     def prepare(self) -> None:
         """Fetch or verify files, once, before any work starts."""
 
-    def memory(self) -> int:
-        """Float64 entries that one trial's samples take."""
+    def memory(self, *, whole: bool = True, tested: bool = False) -> int:
+        """Float64 entries that one trial's samples take.
+
+        Data that is made on demand takes less unless the inputs are read `whole`, and more if the
+        test rows are needed (`tested`).
+        """
         return (self.samples() + self.test_rows) * (self.inputs + self.outputs)
 
     def sample(self, draws: Draws) -> Problem:

@@ -15,7 +15,7 @@ from ddtorch.data.base import MAX_SAMPLES, Data, Problem, for_task
 from ddtorch.data.truth import Truth
 from ddtorch.draws import Draws
 from ddtorch.lazy import torch
-from ddtorch.linalg.columns import WORK_LIMIT, Columns
+from ddtorch.linalg.columns import WORK_LIMIT, Columns, column_entries
 from ddtorch.settings import Array, require, setting
 
 
@@ -101,9 +101,13 @@ class Gaussian(Data):
     def specialised(self, width: int, tasks: int) -> Data:
         return self if self.dim else replace(self, dim=width)
 
-    def memory(self) -> int:
+    def memory(self, *, whole: bool = True, tested: bool = False) -> int:
         square = 0 if self.covariance == "identity" and self.prior is None else 4 * self.inputs**2
-        return square + (self.samples() + 4 * self.outputs) * (self.inputs + self.outputs)
+        rows, size = self.samples() + self.n_test * tested, self.inputs + self.outputs
+        if self.covariance == "identity" and not whole and rows * size > WORK_LIMIT:
+            blocks = column_entries(1, self.samples(), self.inputs, holds=False)
+            return square + blocks + (self.n_test * tested + 4 * self.outputs) * size
+        return square + (rows + 4 * self.outputs) * size
 
     def check(self, tasks: int) -> None:
         super().check(tasks)

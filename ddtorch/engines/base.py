@@ -35,12 +35,19 @@ class Engine:
     def points_per_job(self, point: Point) -> int | None:
         return None
 
-    def memory(self, points: Sequence[Point]) -> int:
-        """Float64 entries that one trial of these points takes, beside the data."""
+    def memory(self, points: Sequence[Point], trials: int) -> int:
+        """The most float64 entries that it holds at once for this job, beside the data."""
+        return 0
+
+    def trial_weight(self, points: Sequence[Point]) -> int:
+        """Roughly the entries that one trial works on, which sets how many are batched.
+
+        A checkpoint is named after its batch, so a change here makes unfinished ones start again.
+        """
         return 0
 
     def trials_per_job(self, points: Sequence[Point]) -> int:
-        return max(1, _BATCH_ENTRIES // (points[-1].source.memory() + self.memory(points[-1:])))
+        return max(1, _BATCH_ENTRIES // (points[-1].source.memory() + self.trial_weight(points)))
 
     def fit(self, work: Workspace) -> Iterator[Outcome]:
         """Yield every point's scores, some points at a time."""

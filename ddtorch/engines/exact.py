@@ -8,6 +8,7 @@ from typing import ClassVar
 
 from ddtorch.engines.base import Sharing
 from ddtorch.engines.leap import by_leaps, trajectory
+from ddtorch.engines.memory import LinearSizes
 from ddtorch.engines.references import exact_fits, penalties
 from ddtorch.engines.stages import Learnt, PlainTraining, StagedEngine, Visit, is_least_squares
 from ddtorch.engines.workspace import Workspace
@@ -21,6 +22,7 @@ from ddtorch.settings import require
 from ddtorch.solvers import LinearSolver
 
 _ASSUMED = ("solver.prior", "solver.noise_var")  # as numbers, these are only a penalty
+_SEQUENCE_WEIGHTS = 2**20  # in one trial of a job
 
 
 def is_ridge(point: Point) -> bool:
@@ -52,7 +54,21 @@ class ExactEngine(StagedEngine):
         return options
 
     def points_per_job(self, point: Point) -> int | None:
-        return None
+        """In a task sequence, every point's weights are held several times over."""
+        if point.tasks == 1:
+            return None
+        return max(16, _SEQUENCE_WEIGHTS // (point.params * point.source.outputs))
+
+    def memory(self, points: Sequence[Point], trials: int) -> int:
+        if points[-1].tasks > 1 or not is_ridge(points[-1]):
+            return super().memory(points, trials)
+        sizes = LinearSizes(points, trials)
+        return sizes.features() + sizes.exact_fits(predicts=True)
+
+    def stage_memory(self, sizes: LinearSizes) -> int:
+        if is_ridge(sizes.lead):  # each later task is fitted again, from where the last one ended
+            return LinearSizes([sizes.lead], sizes.trials).exact_fits(predicts=False)
+        return sizes.assumed_covariances()
 
     def stacks(self, point: Point) -> bool:
         return True
@@ -108,7 +124,10 @@ class PredictEngine(ExactEngine):
             "or use model=linear on data=gaussian.",
         )
 
-    def memory(self, points: Sequence[Point]) -> int:
+    def memory(self, points: Sequence[Point], trials: int) -> int:
+        return 0
+
+    def trial_weight(self, points: Sequence[Point]) -> int:
         return 0
 
     def fit(self, work: Workspace) -> Iterator[Outcome]:

@@ -8,6 +8,7 @@ from typing import Any, ClassVar
 from ddtorch.engines.base import Sharing
 from ddtorch.engines.curve import checks, marks
 from ddtorch.engines.linear_training import one_by_one
+from ddtorch.engines.memory import LinearSizes
 from ddtorch.engines.stages import (
     Converged,
     Learnt,
@@ -24,6 +25,7 @@ from ddtorch.solvers import Stage
 from ddtorch.solvers.descent import Descent
 
 _TOLERANCE = 1e-6
+_USUAL_LEAPS = 20  # points on a training curve
 _MOST_SINGLE_STEPS = 10_000  # a Trainer is given more than this as leaps
 
 
@@ -72,6 +74,9 @@ class LeapEngine(StagedEngine):
     def sharing(self, point: Point) -> Sharing:
         (keys,) = super().sharing(point)
         return ((*keys, "solver.epochs"),)
+
+    def stage_memory(self, sizes: LinearSizes) -> int:
+        return sizes.spectrum() + sizes.scoring(sizes.at_once(_USUAL_LEAPS))
 
     @staticmethod
     def _columns(visit: Visit, solver: Descent, path: Trajectory) -> dict[str, Any]:

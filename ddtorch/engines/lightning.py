@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, ClassVar
 
 from ddtorch.engines.base import Engine, Sharing
+from ddtorch.engines.memory import LinearSizes
 from ddtorch.engines.modules import OneNet, batches
 from ddtorch.engines.networks import Nets, NetworkEngine, TrainedNets, network_of
 from ddtorch.engines.stages import Learnt, PlainTraining, StagedEngine, Visit, without_blow_ups
@@ -72,6 +73,10 @@ class LinearLightning(LightningEngine, StagedEngine):
 
     def holds_features(self, point: Point) -> bool:
         return True
+
+    def stage_memory(self, sizes: LinearSizes) -> int:
+        """The module makes its own features, and its optimiser its own factors."""
+        return 2 * sizes.matrix + self.fast.stage_memory(sizes)
 
     @staticmethod
     def _objects(visit: Visit, plan: PlainTraining) -> tuple[FeatureNet, DataModule]:

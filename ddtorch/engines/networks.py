@@ -97,7 +97,10 @@ class NetworkEngine(Engine):
         shares = point.data.nested_in_width and (self.stacks or point.identity.get("model.reuse"))
         return (("width", "model.chain") if shares else (),)
 
-    def memory(self, points: Sequence[Point]) -> int:
+    def memory(self, points: Sequence[Point], trials: int) -> int:
+        return trials * self.trial_weight(points)
+
+    def trial_weight(self, points: Sequence[Point]) -> int:
         lead = points[-1]
         assert isinstance(lead.solver, Descent)
         batch = lead.solver.batch(lead, lead.n)
@@ -105,7 +108,8 @@ class NetworkEngine(Engine):
         return sum(6 * point.params + 3 * batch * point.width for point in together)
 
     def trials_per_job(self, points: Sequence[Point]) -> int:
-        return max(1, self.stacks * 2**27 // (points[-1].source.memory() + self.memory(points)))
+        weight = points[-1].source.memory() + self.trial_weight(points)
+        return max(1, self.stacks * 2**27 // weight)
 
     def fit(self, work: Workspace) -> Iterator[Outcome]:
         paths = {

@@ -11,6 +11,7 @@ from ddtorch.engines.base import Sharing
 from ddtorch.engines.checkpoints import Checkpoint
 from ddtorch.engines.curve import Curve, checks, marks
 from ddtorch.engines.linear_training import LinearTraining
+from ddtorch.engines.memory import LinearSizes
 from ddtorch.engines.stages import (
     Converged,
     Learnt,
@@ -159,6 +160,14 @@ class RoundsEngine(StagedEngine):
 
     def holds_features(self, point: Point) -> bool:
         return True
+
+    def stage_memory(self, sizes: LinearSizes) -> int:
+        solver = _solver(sizes.lead)
+        if solver.local != "exact":
+            return sizes.scoring(sizes.at_once(solver.logs))
+        merged = solver.rounds if solver.merges_rounds else 0
+        blocks = sizes.blocks(solver.sizes(sizes.lead), merged)
+        return blocks + sizes.scoring(sizes.at_once(min(solver.logs, solver.rounds)))
 
     def needs_reference(self, point: Point) -> bool:
         """The centralised fit is drawn beside a single task, if one process has every column."""

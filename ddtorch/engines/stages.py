@@ -8,6 +8,7 @@ from typing import Any
 
 from ddtorch.engines.base import BLOW_UP, Engine, Sharing
 from ddtorch.engines.curve import Curve
+from ddtorch.engines.memory import LinearSizes
 from ddtorch.engines.references import Reference, penalties
 from ddtorch.engines.workspace import Workspace
 from ddtorch.experiment import Point
@@ -108,7 +109,20 @@ class StagedEngine(Engine):
     def points_per_job(self, point: Point) -> int | None:
         return 16
 
-    def memory(self, points: Sequence[Point]) -> int:
+    def stage_memory(self, sizes: LinearSizes) -> int:
+        """What `learn` holds for these points, beside their features and their final scores."""
+        return 0
+
+    def memory(self, points: Sequence[Point], trials: int) -> int:
+        lead, sizes = points[-1], LinearSizes(points, trials)
+        stages = [sizes] if self.stacks(lead) else [LinearSizes([p], trials) for p in points]
+        peak = max(self.stage_memory(each) + each.scoring(len(each.points)) for each in stages)
+        if self.needs_reference(lead):
+            references = lead.tasks * sizes.weights(len(points))
+            peak = references + max(peak, sizes.exact_fits(predicts=False))
+        return sizes.features(whole=self.holds_features(lead)) + peak
+
+    def trial_weight(self, points: Sequence[Point]) -> int:
         point = points[-1]
         model, outputs = point.model, point.source.outputs
         assert isinstance(model, LinearModel)

@@ -9,6 +9,7 @@ from typing import ClassVar
 from ddtorch.data.batches import Shuffles
 from ddtorch.engines.curve import checks, marks
 from ddtorch.engines.in_place import InPlaceStepping
+from ddtorch.engines.memory import LinearSizes
 from ddtorch.engines.stages import (
     Learnt,
     PlainTraining,
@@ -45,6 +46,9 @@ class StepsEngine(StagedEngine):
 
     def holds_features(self, point: Point) -> bool:
         return True
+
+    def stage_memory(self, sizes: LinearSizes) -> int:
+        return sizes.stepping()
 
     def trials_per_job(self, points: Sequence[Point]) -> int:
         return super().trials_per_job(points) if self.stacks(points[-1]) else 1

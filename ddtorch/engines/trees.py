@@ -27,9 +27,12 @@ class TreesEngine(Engine):
     def sharing(self, point: Point) -> Sharing:
         return (("width", "model.trees") if point.data.nested_in_width else ("model.trees",),)
 
-    def memory(self, points: Sequence[Point]) -> int:
-        lead = points[-1]
-        return (lead.n + lead.source.test_rows) * lead.fake_features * 2
+    def memory(self, points: Sequence[Point], trials: int) -> int:
+        """The inputs again, joined and in float32, and a running prediction for each tree size."""
+        lead, source = points[-1], points[-1].source
+        sizes = {p.model.size(p)[0] for p in points if isinstance(p.model, Ensemble)}
+        inputs = 3 * source.inputs // 2 + 3 * lead.fake_features
+        return (lead.n + source.test_rows) * (inputs + (len(sizes) + 4) * source.outputs)
 
     def fit(self, work: Workspace) -> Iterator[Outcome]:
         problem, model, fakes = work.problem(), work.lead.model, work.lead.fake_features

@@ -55,10 +55,10 @@ def pieces(count: int, entries_each: int) -> Iterator[slice]:
     return (slice(low, min(low + step, count)) for low in range(0, count, step))
 
 
-def column_entries(trials: int, rows: int, count: int) -> int:
+def column_entries(trials: int, rows: int, count: int, *, holds: bool = True) -> int:
     """The entries that a matrix takes after `Columns.hold`: all, or two spans at a time."""
     whole = trials * rows * count
-    return whole if whole <= HOLD_LIMIT else trials * rows * min(count, 4 * _SPAN)
+    return whole if holds and whole <= HOLD_LIMIT else trials * rows * min(count, 4 * _SPAN)
 
 
 class Columns:

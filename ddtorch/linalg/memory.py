@@ -11,7 +11,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from ddtorch.linalg.anchor import longest_block
-from ddtorch.linalg.columns import HOLD_LIMIT, PIECE_LIMIT, column_entries
+from ddtorch.linalg.columns import HOLD_LIMIT, PIECE_LIMIT
 from ddtorch.linalg.dual import kernel_pays
 from ddtorch.linalg.path import routes
 from ddtorch.linalg.penalties import CANDIDATES, many_penalties
@@ -23,7 +23,7 @@ from ddtorch.linalg.system import chunk_size
 class Footprint:
     """The sizes of a `System` whose columns are made on demand and held if they are small.
 
-    The peaks count the entries of all the trials, the train and test columns included.
+    The peaks count the entries of all the trials, beside the columns' own (`column_entries`).
 
     >>> square = Footprint(trials=1, rows=60_000, outputs=10, test_rows=10_000)
     >>> round(square.fit_all([30_000, 60_000, 120_000], [0.0] * 3) / 60_000**2, 1)
@@ -35,6 +35,7 @@ class Footprint:
     outputs: int = 1
     test_rows: int = 0
     loo: bool = False
+    holds: bool = True  # false if the columns are never held, however small
 
     def fit_all(self, widths: Sequence[int], ridges: Sequence[float | None]) -> int:
         """The peak of `fit_all`, given each fit's penalty, or None where the trials' differ."""
@@ -52,13 +53,13 @@ class Footprint:
         if counts := {width: len(positions) for width, positions in by_width.items()}:
             factors = self._penalty_path(counts, widest)
             peaks.append(self.trials * factors + self.scoring(max(counts), sum(counts.values())))
-        return self.columns(widest) + max(peaks)
+        return max(peaks)
 
     def tuned_path(self, widths: Sequence[int]) -> int:
         """The peak of `tuned_path`, for a footprint with `loo`."""
         factors = self._penalty_path(dict.fromkeys(widths, CANDIDATES), max(widths))
         candidates = self._chunk(max(widths), CANDIDATES) * 3 * max(self.rows, *widths)
-        return self.trials * factors + candidates + self.columns(max(widths))
+        return self.trials * factors + candidates
 
     def sample_path(self, counts: Sequence[int], width: int, ridge: float) -> int:
         """The peak of `sample_path`, whose ascending counts end at `rows`."""
@@ -68,12 +69,8 @@ class Footprint:
         factors = max(by_qr, 3 * width**2 * (few < len(counts)))
         whole = self._copy(width, width)
         return (
-            self.trials * (whole + factors) + self.columns(width) + self.scoring(width, len(counts))
+            self.trials * (whole + factors) + self.scoring(width, len(counts))
         )
-
-    def columns(self, widest: int) -> int:
-        """The train and test columns, or the spans of them that are made at one time."""
-        return sum(column_entries(self.trials, n, widest) for n in (self.rows, self.test_rows))
 
     def scoring(self, widest: int, fits: int) -> int:
         """The weights, residuals and predictions of one chunk of this many fits."""
@@ -86,7 +83,8 @@ class Footprint:
 
     def _copy(self, width: int, widest: int) -> int:
         """One trial's first `width` columns in one piece, which is free if all are held."""
-        return 0 if self.trials * self.rows * widest <= HOLD_LIMIT else self.rows * width
+        is_held = self.holds and self.trials * self.rows * widest <= HOLD_LIMIT
+        return 0 if is_held else self.rows * width
 
     def _pieces(self, order: int) -> int:
         """What leave-one-out needs to work through a (rows, order) matrix in pieces."""

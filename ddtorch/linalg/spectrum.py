@@ -9,7 +9,7 @@ from ddtorch.linalg.columns import Columns, outer
 from ddtorch.linalg.loo import loo_sse, slack_outside
 from ddtorch.linalg.system import EPS, GRAM_LIMIT, Fits, System, apply, squares
 
-_SQUARE = 1.05  # a matrix that is closer than this to square is often too ill-conditioned
+SQUARE = 1.05  # a matrix that is closer than this to square is often too ill-conditioned
 _TINY = 2**15  # operations under which the SVD is as quick
 
 
@@ -90,11 +90,11 @@ class Spectrum:
         `like` is any tensor with the columns' type and device.
         """
         rows, count, found = columns.rows, columns.count, None
-        if count > _SQUARE * rows:
+        if count > SQUARE * rows:
             gram = like.new_zeros(columns.trials, rows, rows)
             columns.add_gram(gram, 0, count)
             found = Spectrum.by_gram(columns, gram)
-        elif rows > _SQUARE * count and rows * count**2 > _TINY:
+        elif rows > SQUARE * count and rows * count**2 > _TINY:
             found = Spectrum.by_gram(columns, outer(columns.whole().mT))
         return found or Spectrum.by_svd(columns.whole())
 

@@ -22,6 +22,7 @@ class LinearModel(TrainedModel):
 
     descent: ClassVar[DescentDefaults] = DescentDefaults(10_000, 1000, 32, 0.0)
     nested: ClassVar[bool] = False  # whether smaller models use a corner of the design
+    holds_design: ClassVar[bool] = True  # whether a small design is made once and kept
 
     def rows(self, setup: Setup) -> int:
         """Of the training design."""

@@ -32,6 +32,7 @@ class NTK(Architecture, LinearModel):
     """
 
     lacks: ClassVar[tuple[str, ...]] = ("intercept", "pool", "tasks")
+    holds_design: ClassVar[bool] = False
 
     @property
     def batches_trials(self) -> bool:
@@ -39,6 +40,13 @@ class NTK(Architecture, LinearModel):
 
     def rows(self, setup: Setup) -> int:
         return self.threshold(setup)
+
+    def memory(self, setup: Setup) -> int:
+        """The network, its centred inputs, and each row's hidden units with their slopes."""
+        source = setup.source
+        each_row = source.inputs + setup.fake_features + 3 * setup.width
+        paths = setup.n * source.outputs * setup.width
+        return 2 * setup.params + (setup.n + source.test_rows) * each_row + paths
 
     def check(self, setup: Setup) -> None:
         super().check(setup)

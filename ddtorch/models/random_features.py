@@ -29,7 +29,7 @@ class RandomFeatures(FeatureModel):
         return float(params**-0.5)
 
     def memory(self, setup: Setup) -> int:
-        return setup.width * setup.source.inputs + 4 * setup.n**2 * self.kernel_limit
+        return setup.width * setup.source.inputs
 
     def check(self, setup: Setup) -> None:
         super().check(setup)

@@ -12,6 +12,7 @@ from ddtorch.experiment import Point
 from ddtorch.job import Job
 
 _MOST_TRIALS = 1000
+_BATCH_BYTES = 2**31  # trials are not batched past this
 
 
 def _groups(points: Sequence[Point]) -> Iterator[tuple[Engine, list[Point]]]:
@@ -44,6 +45,9 @@ def plan(points: Sequence[Point]) -> list[Job]:
         size = min(engine.trials_per_job(group), _MOST_TRIALS)
         if lead.data.fitted_to_sample or lead.shuffle_tasks or not lead.model.batches_trials:
             size = 1
+        size = min(size, lead.trials)
+        while size > 1 and Job(engine, tuple(group), tuple(range(size))).memory() > _BATCH_BYTES:
+            size //= 2
         # Only the first few trials log training curves; they get a job of their own.
         logged = min(HISTORY_TRIALS, lead.trials) if engine.keeps_history else 0
         for start, stop in ((0, logged), (logged, lead.trials)):

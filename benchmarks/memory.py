@@ -1,0 +1,136 @@
+"""python -m benchmarks.memory [REGEX]: each engine's and overlay's estimate against its real peak.
+
+The peak is the growth of a fresh process's resident memory while it runs the job.
+"""
+
+import multiprocessing
+import re
+import resource
+import sys
+from functools import partial
+
+import numpy as np
+import psutil
+import torch
+
+from ddtorch import data, models, solvers
+from ddtorch.sweeps.grid import expand
+from ddtorch.sweeps.plan import plan
+from ddtorch.sweeps.work import Worker
+
+HEADER = ("job", "estimate, MB", "real peak, MB", "estimate / real")
+_THRESHOLD = 8000
+
+
+def jobs(**keys):
+    """The jobs of a sweep over the keys that are lists or ranges; `__` stands for a dot."""
+    keys = {name.replace("__", "."): value for name, value in keys.items()} | {"device": "cpu"}
+    swept = {key: value for key, value in keys.items() if isinstance(value, list | range)}
+    return plan(expand([{key: keys[key] for key in keys.keys() - swept}], swept)[0])
+
+
+def gaussian(solver, n, dim, **keys):
+    return partial(jobs, **{"width": dim} | keys, solver=solver, data__n=n, data__dim=dim)
+
+
+def digits(model, solver, n, **keys):
+    return partial(jobs, model=model, data=data.Digits, solver=solver, data__n=n, **keys)
+
+
+def random(model, solver, n, dim, **keys):
+    return gaussian(solver, n, dim, model=model, data=data.Gaussian, **keys)
+
+
+Exact, GD, SGD, CoCoA, RFF = solvers.Exact, solvers.GD, solvers.SGD, solvers.CoCoA, models.RFF
+CORRELATED = {"data__covariance": "autoregressive"}
+CASES = {
+    "exact, through the threshold": gaussian(Exact, 2500, 5000, width=range(250, 5001, 250)),
+    "exact, with leave-one-out": random(
+        RFF, Exact, 2000, 50, width=range(200, 3001, 200), loo=True
+    ),
+    "exact, tall": random(RFF, Exact, 60_000, 30, width=range(20, 401, 20), intercept=True),
+    "exact, wide": digits(RFF, Exact, 200, width=range(4000, 400_001, 4000)),
+    "exact, 20 penalties": gaussian(Exact, 1800, 2500, ridge=[*np.logspace(0, 3, 20)]),
+    "exact, `ridge=loo`": gaussian(Exact, 20_000, 600, ridge="loo"),
+    "exact, over `data.n`": digits(RFF, Exact, [20, 50, 100], width=400_000),
+    "exact, 2 tasks and 6,000 widths": gaussian(Exact, 10, 6000, width=range(1, 6001), tasks=2),
+    "exact, 40 tasks": gaussian(Exact, 200, 3000, tasks=40, theory=False),
+    "exact, 200 trials": gaussian(Exact, 50, 400, width=range(1, 401), trials=200),
+    "exact, `ntk`": digits(models.NTK, Exact, 300, width=100),
+    "lmmse, assumed variances": gaussian(solvers.LMMSE, 500, 2000, solver__prior=np.ones(2000)),
+    "leap, wide": digits(RFF, GD, 1000, width=[10_000, 20_000]),
+    "leap, square": gaussian(GD, 1500, 1500),
+    "leap, tall": gaussian(GD, 30_000, 500),
+    "steps": gaussian(SGD, 500, 30_000, width=[10_000, 30_000], solver__epochs=2),
+    "steps, Adam": digits(
+        RFF,
+        SGD,
+        100,
+        width=range(10_000, 80_001, 10_000),
+        solver__epochs=2,
+        solver__optimizer="Adam",
+    ),
+    "rounds": gaussian(CoCoA, 1500, 8000, partitions=4, solver__rounds=20),
+    "rounds, with a penalty": gaussian(
+        CoCoA, 1000, 8000, partitions=4, ridge=1.0, solver__rounds=20
+    ),
+    "rounds, coordinate steps": gaussian(
+        CoCoA, 500, 40_000, partitions=4, solver__rounds=2, solver__local="coordinate"
+    ),
+    "lightning, `rff`": digits(RFF, GD, 500, width=20_000, engine="lightning", solver__epochs=3),
+    "stack": digits(models.MLP, SGD, 500, width=range(5000, 30_001, 5000), solver__epochs=1),
+    "stack, full batch": digits(models.MLP, GD, 1200, width=30_000, solver__epochs=1),
+    "loop": digits(models.MLP, GD, 300, width=30_000, solver__epochs=1, solver__optimizer="LBFGS"),
+    "lightning, `mlp`": digits(
+        models.MLP, SGD, 300, width=40_000, engine="lightning", solver__epochs=1
+    ),
+    "trees": random(models.Forest, solvers.Grow, 20_000, 600, width=[2, 4]),
+    "theory, correlated inputs": gaussian(Exact, 20, 2200, **CORRELATED),
+    "theory, CoCoA's bound": gaussian(
+        CoCoA, 20, 50, **CORRELATED, fake_features=3000, partitions=2, solver__rounds=1
+    ),
+    "theory, from a pool": digits(RFF, solvers.Predict, 100, width=600, pool=1200, trials=20),
+    "bias and variance": gaussian(Exact, 300, 30_000, fake_features=10_000, bias_variance=True),
+    "kernel limit": random(RFF, Exact, 3000, 20, width=10, model__kernel_limit=True, ridge=1.0),
+}
+
+
+def _run(job, connection):
+    before = psutil.Process().memory_info().rss
+    for part in Worker(None).parts(job):
+        assert "reason" not in part.tables["rows"], part.tables["rows"]["reason"][0]
+    connection.send(resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024 - before)
+
+
+def peak(job):
+    """The bytes that a fork of this process gains while it runs the job."""
+    context = multiprocessing.get_context("fork")
+    receiver, sender = context.Pipe(duplex=False)
+    process = context.Process(target=_run, args=(job, sender))
+    process.start()
+    sender.close()
+    gained = receiver.recv()
+    process.join()
+    return gained
+
+
+def load_libraries():
+    """Before the forks, so that no import counts as a job's memory."""
+    torch.set_num_threads(1)
+    for keys in ({}, {"engine": "lightning"}, {"model": models.Forest}, {"model": models.MLP}):
+        epochs = {} if keys.get("model") is models.Forest else {"solver__epochs": 1}
+        list(Worker(None).parts(*jobs(width=3, **keys, **epochs)))
+
+
+def rows(only=""):
+    """The cells of the table, for each case's largest job."""
+    load_libraries()
+    for name in filter(re.compile(only).search, CASES):
+        job = max(CASES[name](), key=lambda job: job.memory())
+        estimate, real = job.memory() / 2**20, peak(job) / 2**20
+        yield name, f"{estimate:,.0f}", f"{real:,.0f}", f"{estimate / real:.2f}"
+
+
+if __name__ == "__main__":
+    for cells in rows(*sys.argv[1:]):
+        print(*cells, sep=" | ", flush=True)
