@@ -57,6 +57,7 @@ def with_job_callbacks(
     if not any(map(_listens_to_jobs, callbacks.callbacks)):
         run()
         return
+    command.sweep.search()
     jobs = dict(zip((p.id for p in command.sweep.points), _jobs(config, command), strict=True))
     for job in jobs.values():
         assert job.cfg

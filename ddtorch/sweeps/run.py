@@ -76,8 +76,7 @@ class Sweep:
         the work, and those after the first return no rows.
         """
         self._account_for_data()
-        if can_search(self.points):
-            self._search()
+        self.search()
         worker = Worker(self.out, keeps_model=len(self.points) == 1 and self.out is not None)
         size = processes.launched_ranks()
         if size == 1 or any(point.solver.process_count != size for point in self.points):
@@ -106,7 +105,10 @@ class Sweep:
             elif data.rows_left_out:
                 warnings.warn(account, stacklevel=4)
 
-    def _search(self) -> None:
+    def search(self) -> None:
+        """If a search is asked for and not yet made, replace the points by those that it picks."""
+        if self.recommendations or not can_search(self.points):
+            return
         self.points, self.recommendations = searched(self.points)
         self.jobs = plan(self.points)
         self.swept = list(dict.fromkeys([*self.swept, "model", "width", "ridge"]))
@@ -145,4 +147,7 @@ class Sweep:
                 raise
             finally:
                 publisher.close()
+        if any(point.device == "cuda" for point in self.points) and not torch.cuda.is_available():
+            # The jobs ran elsewhere. The theory's lines and the chosen model are computed here.
+            publisher.points = [replace(point, device="cpu") for point in self.points]
         return publisher.finish(self.say, self.recommendations)
