@@ -12,7 +12,6 @@ from processes import ROOT
 from test_tables import TEXT
 
 from ddtorch.cli.main import CONF, run
-from ddtorch.scores.columns import SCORES
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 BLOCKS = {
@@ -59,9 +58,7 @@ def test_generated_pages_are_current_and_complete():
     assert (ROOT / "docs/gallery.md").read_text() == generate["gallery_page"]()
     shown = generate["recipes"]()
     assert {*shown, "table"} == {path.stem for path in (CONF / "experiment").glob("*.yaml")}
-    assert not [
-        name for name in SCORES if f"`{name}`" not in (ROOT / "docs/results.md").read_text()
-    ]
+    assert (ROOT / "docs/columns.md").read_text() == generate["columns_page"]()
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
