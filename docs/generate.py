@@ -1,4 +1,4 @@
-"""Write settings.md and gallery.md from the code; with --figures, redraw the gallery too."""
+"""Write settings.md, columns.md and gallery.md from the code; with --figures, redraw the gallery too."""
 
 import argparse
 from pathlib import Path
@@ -8,6 +8,7 @@ from PIL import Image
 
 from ddtorch.cli.help import built_in, general_keys, keys
 from ddtorch.cli.main import CONF, run
+from ddtorch.scores.columns import ALWAYS, SCORES, SIZES, TEXT
 
 DOCS = Path(__file__).parent
 SECTIONS = (
@@ -57,6 +58,17 @@ In Python the same keys are fields of `ddtorch.Experiment` and of the classes in
 `ddtorch.data` and `ddtorch.solvers`: see [the Python interface](python.md).
 """
 
+COLUMNS = """\
+# Columns
+
+<!-- Written by docs/generate.py from ddtorch/scores/columns.py. -->
+
+`results.csv` has one row for each point and trial. A squared error is the mean over samples, summed over
+outputs. Classes are one-hot targets, and the predicted class is the largest output. In a task sequence,
+scores are means over all the tasks. A cell is empty where its column does not apply, and `inf` where its
+value is infinite.
+"""
+
 GALLERY = """\
 # Gallery
 
@@ -84,13 +96,27 @@ def settings_page():
     parts = [SETTINGS, "## General", table(general_keys())]
     for group in ("model", "data", "solver"):
         for name, kind in built_in(group).items():
-            description = " ".join(kind.__doc__.split())
+            description = " ".join(kind.__doc__.partition(">>>")[0].split())
             parts += [
                 f"## {group}={name}",
                 description,
                 *([table(keys(kind))] if keys(kind) else []),
             ]
     return "\n\n".join(part.strip() for part in parts) + "\n"
+
+
+def columns_page():
+    meanings = {
+        "`, `".join(ALWAYS): "the point; any other key that differs between rows stands with them",
+        "trial": "the repetition",
+        **SIZES,
+        **{name: score.meaning for name, score in SCORES.items()},
+        **TEXT,
+        "point": "an id of all the settings and the data. Every other setting that is not null "
+        "follows it, so that the tables of separate runs can be joined with `pd.concat`",
+    }
+    rows = [f"| `{name}` | {meaning} |" for name, meaning in meanings.items()]
+    return "\n".join([COLUMNS, "| column | meaning |", "| --- | --- |", *rows, ""])
 
 
 def figures(name):
@@ -150,6 +176,7 @@ if __name__ == "__main__":
     if unknown := set(chosen or ()) - set(names):
         parser.error(f"there is no recipe {', '.join(sorted(unknown))}")
     (DOCS / "settings.md").write_text(settings_page(), encoding="utf-8")
+    (DOCS / "columns.md").write_text(columns_page(), encoding="utf-8")
     (DOCS / "gallery.md").write_text(gallery_page(), encoding="utf-8")
     for name in () if chosen is None else chosen or names:
         draw(name)

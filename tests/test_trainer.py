@@ -13,7 +13,7 @@ from numpy.testing import assert_allclose
 from processes import ROOT
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
-from ddtorch import Experiment, InputError, sweep
+from ddtorch import Experiment, InputError, load_model, sweep
 from ddtorch.data import Digits, Gaussian
 from ddtorch.models import MLP
 from ddtorch.nn import TwoLayerNet
@@ -30,7 +30,7 @@ class Watcher(Callback):
 
     def on_train_batch_end(self, trainer, module, outputs, batch, batch_idx):
         self.seen.append((len(batch[0]), next(module.parameters()).dtype))
-        module.log("mine", 7.0, on_epoch=True, on_step=False, batch_size=1)
+        module.log("mine", float(len(self.seen)), on_epoch=True, on_step=False, batch_size=1)
 
 
 @pytest.mark.parametrize("monitor", ["train_loss", "test_mse", "val_loss"])
@@ -66,8 +66,6 @@ def test_a_key_that_acts_on_steps_turns_leaps_into_steps():
 def test_a_model_checkpoint_opens_as_the_module(tmp_path):
     sweep(NET, trainer={"callbacks": [ModelCheckpoint(tmp_path / "best")]}, out=tmp_path / "out")
     (path,) = (tmp_path / "best").iterdir()
-    from ddtorch import load_model
-
     x = torch.rand(3, 64, dtype=torch.float64)
     loaded = TwoLayerNet.load_from_checkpoint(path, map_location="cpu")
     assert_allclose(loaded(x).detach(), load_model(tmp_path / "out").module(x).detach(), atol=1e-5)

@@ -110,7 +110,7 @@ class _Rounds(LinearTraining):
                 **_optimizer_options(visit),
             )
             columns = [stage.design.train.block(block.start, block.stop) for block in own]
-            optimizer.set_problem(columns, stage.design.y)
+            optimizer.set_problem(columns, stage.design.y, copy=False)
         self.optimizer: optim.CoCoA = visit.kept["optimizer"]
         self.optimizer.restart(stage.visit)
         self._set([stage.start[:, block] for block in own])

@@ -68,9 +68,7 @@ class Footprint:
         by_qr = (1 + bool(ridge)) * stacked + (counts[few - 1] ** 2 if few else 0)
         factors = max(by_qr, 3 * width**2 * (few < len(counts)))
         whole = self._copy(width, width)
-        return (
-            self.trials * (whole + factors) + self.scoring(width, len(counts))
-        )
+        return self.trials * (whole + factors) + self.scoring(width, len(counts))
 
     def scoring(self, widest: int, fits: int) -> int:
         """The weights, residuals and predictions of one chunk of this many fits."""

@@ -28,12 +28,15 @@ class LeastSquaresOptimizer(torch.optim.Optimizer):
     blocks: Sequence[Tensor] = ()  # of A, each (trials, rows, its features)
     targets: Tensor  # (trials, rows, outputs)
 
-    def set_problem(self, features: Tensor | Sequence[Tensor], targets: Tensor) -> None:
+    def set_problem(
+        self, features: Tensor | Sequence[Tensor], targets: Tensor, *, copy: bool = True
+    ) -> None:
         """Give A and y. Giving the same values again keeps their factorisation.
 
         `features` is (rows, features), or a list with each block's columns. `targets` is (rows,)
         or (rows, outputs), and each block of x is (features,) or (features, outputs). Independent
-        problems can share a leading axis of trials on all three.
+        problems can share a leading axis of trials on all three. `copy=False` saves memory, if
+        you will not change the tensors.
         """
         given = [features] if isinstance(features, Tensor) else list(features)
         stacked = given[0].ndim == 3
@@ -53,7 +56,7 @@ class LeastSquaresOptimizer(torch.optim.Optimizer):
         blocks = [(part if stacked else part[None]).detach().double() for part in parts]
         targets = targets.detach().reshape(*blocks[0].shape[:2], outputs).double()
         if not self.blocks or not same([*blocks, targets], [*self.blocks, self.targets]):
-            self.blocks, self.targets = blocks, targets
+            *self.blocks, self.targets = (a.clone() if copy else a for a in (*blocks, targets))
             self._forget_problem()
 
     @property
