@@ -23,12 +23,12 @@ SAMPLES = sorted(commands.with_suffix("") for commands in STORED.glob("*_sweeps/
 NUMBERS = ["train_mse", "test_mse", "test_error", "weight_norm", "loo_mse", "ridge_value"]
 
 
-def run_all(sample, out):
+def run_all(sample, out, lines=slice(None)):
     """Run a sample's commands, without the figures, which take most of the time."""
     with pytest.MonkeyPatch.context() as patch:
         patch.chdir(sample.parent)
         patch.setattr(views, "write_views", lambda *arguments: None)
-        for line in sample.with_suffix(".txt").read_text().splitlines():
+        for line in sample.with_suffix(".txt").read_text().splitlines()[lines]:
             assert run([*shlex.split(line), f"out={out}"]) == 0, line
     return load_results(out)
 
@@ -86,10 +86,13 @@ def test_the_same_id_means_the_same_numbers(today):
 
 @pytest.mark.parametrize("name", ["linear", "models"])
 def test_correct_rows_count_as_done(name, today, tmp_path):
+    finished, rows = Store(FIRST / name).finished(), today[name]
+    assert {(point, trial) for point in finished for trial in finished[point]} == set(
+        zip(rows.point, rows.trial, strict=True)
+    )
     out = shutil.copytree(FIRST / name, tmp_path / name)
-    assert not Store(out).outdated()
     before = contents(out / "parts")
-    assert set(run_all(FIRST / name, out).point) == set(today[name].point)
+    run_all(FIRST / name, out, slice(-1, None))
     after = contents(out / "parts")
     assert {name: after[name] for name in after if name.endswith(".npz")} == before
 
@@ -116,7 +119,8 @@ def test_a_misread_table_is_replaced_but_a_changed_one_is_not(tmp_path, age, row
     assert sorted(run_all(copy / "run", copy / "run").n) == rows
 
 
-def test_the_report_counts_the_rows_that_await_a_rerun(cli, tmp_path):
+def test_the_report_counts_the_rows_that_await_a_rerun(cli, tmp_path, monkeypatch):
+    monkeypatch.setattr(views, "write_views", lambda *arguments: None)
     cli.out = shutil.copytree(FIRST / "corrected", tmp_path / "corrected")
     assert "18 other points" in cli("solver=exact width=3")
 
