@@ -18,7 +18,15 @@ from ddtorch.settings import Options, Settings, imported, own_code, plain, requi
 from ddtorch.solvers import Solver
 
 _COUNT = 2**31 - 1
-_UNUSED = {"intercept": False, "loo": False, "partitions": 1, "pool": None, "ridge": 0, "tasks": 1}
+_UNUSED = {
+    "fake_features": 0,
+    "intercept": False,
+    "loo": False,
+    "partitions": 1,
+    "pool": None,
+    "ridge": 0,
+    "tasks": 1,
+}
 # The Trainer's arguments that only report on a fit.
 _WATCHING = (
     *("logger", "log_every_n_steps", "default_root_dir", "profiler"),
@@ -127,6 +135,10 @@ class Point(Experiment, Setup):
                     raise InputError(
                         f"{owner.prefix[:-1]}={owner.label()} cannot use {key}. {mend}."
                     )
+        require(
+            model.takes_augmentation or not source.augmentation,
+            f"data.augment is for trained networks, and not for model={model.label()}. Remove it.",
+        )
         require(self.tasks > 1 or self.passes == 1, f"passes={self.passes} needs tasks above 1.")
         require(
             not self.intercept or (self.tasks == 1 and self.n > 1),

@@ -7,6 +7,8 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property, lru_cache
 from typing import Any, ClassVar, TypeVar
 
+from ddtorch.data.augment import Augmentation
+from ddtorch.data.batches import Held
 from ddtorch.data.truth import Truth
 from ddtorch.draws import Draws
 from ddtorch.lazy import torch
@@ -56,6 +58,16 @@ class Problem:
         return torch.cat(
             [self.fakes(0, fakes, test=test), real.expand(len(self.targets), -1, -1)], 2
         )
+
+    def labels(self, targets: torch.Tensor) -> torch.Tensor:
+        """The first trial's targets as a batch holds them: classes as (rows,) numbers."""
+        has_classes = self.data.has_classes and targets.shape[2] > 1
+        return targets[0].argmax(1) if has_classes else targets[0]
+
+    def as_stored(self, dtype: torch.dtype, *, test: bool) -> Held:
+        """The first trial's rows in as little memory as will do for batches of `dtype`."""
+        inputs, targets = self.test if test else (self.inputs.whole(), self.targets)
+        return Held(inputs[0].to(dtype), self.labels(targets))
 
     @cached_property
     def typical_inputs(self) -> torch.Tensor:
@@ -113,6 +125,11 @@ class Data(Settings):
     @property
     def has_classes(self) -> bool:
         return False
+
+    @property
+    def augmentation(self) -> Augmentation | None:
+        """How a network's training batches are varied from epoch to epoch."""
+        return None
 
     @property
     def test_rows(self) -> int:

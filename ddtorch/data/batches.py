@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from ddtorch.data.augment import Augmentation
 from ddtorch.draws import Draws
 from ddtorch.errors import InputError
 from ddtorch.lazy import torch
@@ -76,12 +77,24 @@ class Held:
         return self.x[rows], self.y[rows]
 
 
+@dataclass(frozen=True)
+class HeldPixels(Held):
+    """Images that are kept as they were stored, in bytes. Only a batch is turned into floats."""
+
+    brightest: int
+    dtype: torch.dtype
+
+    def __call__(self, rows: torch.Tensor | slice) -> Batch:
+        return self.x[rows].to(self.dtype) / self.brightest, self.y[rows]
+
+
 class Batches:
     """Stands in for a DataLoader, whose collation of single rows costs more than a small step.
 
     `take` makes the (x, y) of some of the `rows` row numbers. With `shuffles`, each pass follows
-    the order of the epoch last given to `set_epoch`, which a Trainer calls. `share` is a process's
-    rank and the number of processes, each of which gets its part of every batch.
+    the order of the epoch last given to `set_epoch`, which a Trainer calls, and so does the
+    `augmentation`. `share` is a process's rank and the number of processes, each of which gets its
+    part of every batch.
     """
 
     def __init__(
@@ -90,10 +103,11 @@ class Batches:
         rows: int,
         size: int,
         shuffles: Shuffles | None = None,
+        augmentation: Augmentation | None = None,
         share: tuple[int, int] = (0, 1),
     ) -> None:
         self.take, self.rows, self.size, self.shuffles = take, rows, size, shuffles
-        self.share, self.epoch = share, 0
+        self.augmentation, self.share, self.epoch = augmentation, share, 0
 
     @property
     def sampler(self) -> Batches:
@@ -109,6 +123,14 @@ class Batches:
     def __iter__(self) -> Iterator[Batch]:
         rank, ranks = self.share
         order = self.shuffles.order(self.epoch)[0] if self.shuffles and len(self) > 1 else None
+        augmentation, moves = self.augmentation, None
+        if augmentation and self.shuffles:
+            moves = augmentation.moves(self.shuffles.draws, self.rows, self.epoch)[0]
         for low in range(0, self.rows, self.size):
             own = slice(low + rank, min(low + self.size, self.rows), ranks)
-            yield self.take(own if order is None else order[own])
+            rows = own if order is None else order[own]
+            x, y = self.take(rows)
+            yield (
+                (augmentation.apply(x, moves[rows]) if augmentation and moves is not None else x),
+                y,
+            )

@@ -3,16 +3,19 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cache
 from importlib.util import find_spec
 from pathlib import Path
-from typing import ClassVar
+from typing import ClassVar, Literal
 
 import numpy as np
 
 from ddtorch.data import cifar, idx
+from ddtorch.data.augment import Augmentation
 from ddtorch.data.base import Data, Problem
+from ddtorch.data.batches import Held, HeldPixels
 from ddtorch.data.downloads import data_folder
 from ddtorch.draws import Draws
 from ddtorch.lazy import torch
@@ -23,6 +26,19 @@ from ddtorch.settings import require, setting
 Sample = tuple[np.ndarray, np.ndarray]
 
 
+@dataclass(kw_only=True)
+class _ImageProblem(Problem):
+    """Its float64 inputs are made only if a model asks for them."""
+
+    pixels: torch.Tensor  # (trials, rows, inputs), as stored
+    brightest: int
+    draw_test_pixels: Callable[[], tuple[torch.Tensor, torch.Tensor]]
+
+    def as_stored(self, dtype: torch.dtype, *, test: bool) -> Held:
+        pixels, targets = self.draw_test_pixels() if test else (self.pixels, self.targets)
+        return HeldPixels(pixels[0], self.labels(targets), self.brightest, dtype)
+
+
 @dataclass(frozen=True, kw_only=True)
 class Images(Data):
     """Images in ten classes. A subclass gives their shape, their scale and `split`."""
@@ -31,6 +47,14 @@ class Images(Data):
     shape: ClassVar[tuple[int, ...]]  # (channels, height, width), or (channels, length)
 
     pairs: bool = setting(False, "two classes to a task; implied by tasks > 1")
+    augment: bool | Literal["crop", "flip"] = setting(
+        False, "for networks: new random crops and flips in each epoch, or one of the two"
+    )
+
+    @property
+    def augmentation(self) -> Augmentation | None:
+        crop, flip = self.augment != "flip", self.augment != "crop"
+        return Augmentation(self.shape, crop, flip) if self.augment else None
 
     @property
     def input_shape(self) -> tuple[int, ...]:
@@ -71,16 +95,28 @@ class Images(Data):
         raise NotImplementedError
 
     def sample(self, draws: Draws) -> Problem:
-        def converted(pixels: np.ndarray, labels: np.ndarray) -> tuple[torch.Tensor, torch.Tensor]:
-            one_hot = np.eye(self.outputs)[labels % self.outputs]
-            return draws.tensor(pixels / self.brightest), draws.tensor(one_hot)
+        def placed(pixels: np.ndarray, labels: np.ndarray) -> tuple[torch.Tensor, torch.Tensor]:
+            return draws.tensor(pixels), draws.tensor(np.eye(self.outputs)[labels % self.outputs])
+
+        def scaled(pixels: torch.Tensor) -> torch.Tensor:
+            return pixels.to(torch.float64, copy=True).div_(self.brightest)
+
+        def scaled_test() -> tuple[torch.Tensor, torch.Tensor]:
+            pixels, targets = placed(*test)
+            return scaled(pixels), targets
 
         train, test = self.split(draws)
-        inputs, targets = converted(*train)
-        encoding = {"divisor": self.brightest, "classes": list(range(self.outputs))}
-        labels = self.relabel(draws, targets)
-        return Problem(
-            self, draws, Columns.of(inputs), labels, lambda: converted(*test), None, encoding
+        pixels, targets = placed(*train)
+        return _ImageProblem(
+            self,
+            draws,
+            Columns(lambda start, stop: scaled(pixels[..., start:stop]), pixels.shape),
+            self.relabel(draws, targets),
+            scaled_test,
+            encoding={"divisor": self.brightest, "classes": list(range(self.outputs))},
+            pixels=pixels,
+            brightest=self.brightest,
+            draw_test_pixels=cache(lambda: placed(*test)),
         )
 
 

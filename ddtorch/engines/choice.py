@@ -8,6 +8,7 @@ from typing import TypeVar
 from ddtorch.engines.base import Engine
 from ddtorch.engines.custom import OwnFitEngine, OwnTrainEngine
 from ddtorch.engines.exact import ExactEngine, PredictEngine
+from ddtorch.engines.lanes import LanesEngine
 from ddtorch.engines.leap import LeapEngine
 from ddtorch.engines.lightning import LightningEngine, LinearLightning, NetworkLightning
 from ddtorch.engines.loop import LoopEngine
@@ -24,6 +25,7 @@ _LINEAR = (ExactEngine(), LeapEngine(), StepsEngine(), RoundsEngine())
 FAST: tuple[Engine, ...] = (
     *_LINEAR,
     StackEngine(),
+    LanesEngine(),
     LoopEngine(),
     TreesEngine(),
     PredictEngine(),

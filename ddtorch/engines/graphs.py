@@ -12,11 +12,13 @@ import warnings
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-import torch
-from torch import Tensor
-from torch.optim import Optimizer
+from ddtorch.lazy import torch
+
+if TYPE_CHECKING:
+    from torch import Tensor
+    from torch.optim import Optimizer
 
 Work = Callable[[], object]
 _WARM_UP = 3  # plain steps first: they make the optimiser's state and the libraries' workspaces
@@ -35,20 +37,31 @@ def _record_on_cuda(work: Work) -> Work:
 RECORDERS: dict[str, Callable[[Work], Work]] = {"cuda": _record_on_cuda}
 
 
+def has_graphs(device: str) -> bool:
+    """For a value of the `device` key."""
+    if device == "auto":
+        device = "cuda" if torch.cuda.is_available() else "cpu"
+    return device in RECORDERS
+
+
 def graphed(
     step: Callable[..., object], optimizers: Sequence[Optimizer], buffers: Sequence[Tensor] = ()
 ) -> Callable[..., object]:
     """`step`, replayed from graphs where the device has them, and otherwise as it is.
 
     `step` takes tensors, such as the rows of a batch, and its result is ignored. It may change
-    only the optimisers' parameters and state, and `buffers`. Optimisers from outside torch are
-    never recorded, since they may count their steps in Python.
+    only the optimisers' parameters and state, and `buffers`. LBFGS and optimisers from outside
+    torch are never recorded, since they may decide or count their steps in Python.
     """
     device = optimizers[0].param_groups[0]["params"][0].device
-    from_torch = all(type(each).__module__.startswith("torch.optim.") for each in optimizers)
-    if device.type in RECORDERS and from_torch:
+    if device.type in RECORDERS and all(map(_keeps_to_tensors, optimizers)):
         return GraphedStep(step, optimizers, buffers, RECORDERS[device.type])
     return step
+
+
+def _keeps_to_tensors(optimizer: Optimizer) -> bool:
+    kind = type(optimizer)
+    return kind.__module__.startswith("torch.optim.") and kind is not torch.optim.LBFGS
 
 
 @dataclass

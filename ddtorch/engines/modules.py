@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from ddtorch.data import Problem
-from ddtorch.data.batches import Batches, Held, Shuffles
+from ddtorch.data.batches import Batches, Shuffles
 from ddtorch.data.population import Population
 from ddtorch.draws import Draws
 from ddtorch.engines.networks import Nets, network_of
@@ -18,24 +18,18 @@ from ddtorch.models.network import EVALUATED_ROWS
 from ddtorch.scores.predictions import Scores
 
 
-def held(problem: Problem, setup: Setup, *, test: bool) -> Held:
-    """The rows as the module takes them, with classes as numbers."""
-    assert isinstance(setup.model, TrainedModel)
-    targets = (problem.test[1] if test else problem.targets)[0]
-    has_classes = problem.data.has_classes and targets.shape[1] > 1
-    inputs = setup.model.module_inputs(problem, setup, test=test)
-    return Held(inputs, targets.argmax(1) if has_classes else targets)
-
-
 def batches(
     problem: Problem, setup: Setup, size: int | None, visit: int = 0
 ) -> tuple[Batches, Batches]:
     """The training batches of this size, in the sweep's order, and the test batches."""
-    rows = problem.inputs.rows
+    assert isinstance(setup.model, TrainedModel)
+    rows, held = problem.inputs.rows, setup.model.held
     shuffles = Shuffles(
         Draws(problem.draws.seed, problem.draws.trials, problem.draws.device), rows, visit
     )
-    train = Batches(held(problem, setup, test=False), rows, size or rows, shuffles)
+    train = Batches(
+        held(problem, setup, test=False), rows, size or rows, shuffles, problem.data.augmentation
+    )
     if problem.truth and setup.model.uses_inputs_as_they_are and not setup.intercept:
         population = Population(problem.truth, setup.width, setup.fake_features)
         return train, Batches(population, population.rows, EVALUATED_ROWS)

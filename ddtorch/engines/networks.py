@@ -105,7 +105,9 @@ class NetworkEngine(Engine):
         assert isinstance(lead.solver, Descent)
         batch = lead.solver.batch(lead, lead.n)
         together = points if self.stacks else [lead]
-        return sum(6 * point.params + 3 * batch * point.width for point in together)
+        return sum(
+            6 * point.params + batch * network_of(point).activations(point) for point in together
+        )
 
     def trials_per_job(self, points: Sequence[Point]) -> int:
         weight = points[-1].source.memory() + self.trial_weight(points)

@@ -176,7 +176,12 @@ class StackEngine(NetworkEngine):
         model, solver = point.model, point.solver
         is_built_in = isinstance(model, MLP) and model.is_two_layer
         is_separable = isinstance(solver, Descent) and solver.is_elementwise
-        return super().supports(point) and is_built_in and is_separable
+        return (
+            super().supports(point)
+            and is_built_in
+            and is_separable
+            and not point.source.augmentation
+        )
 
     def train(self, nets: Nets) -> TrainedNets:
         stack = Stack(nets)

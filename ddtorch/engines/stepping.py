@@ -111,9 +111,11 @@ class TorchStepping(Stepping):
         super().__init__(*rest)
         self.epochs = Epochs.of(choice, [self.parameter], self.shuffles, self.steps.batch)
         self.lr = self.epochs.first_step
+        self.factor = self.steps.gains_at(0) * self.scales
 
     def advance(self, until: int) -> int:
-        self.factor = self.steps.gains_at(self.position) * self.scales / self.steps.batch
+        # In place, so that a CUDA graph of the step sees it.
+        self.factor.copy_(self.steps.gains_at(self.position) * self.scales / self.steps.batch)
         self.epochs.take(self.position, self._gradients)
         return self.position + 1
 
@@ -135,4 +137,5 @@ class TorchStepping(Stepping):
 
     def restore(self, state: dict[str, Any]) -> None:
         super().restore(state)
-        self.epochs.restore(state)
+        if "optimizer" in state:  # plain SGD has none on a CPU, and may be resumed on a GPU
+            self.epochs.restore(state)

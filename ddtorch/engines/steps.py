@@ -8,6 +8,7 @@ from typing import ClassVar
 
 from ddtorch.data.batches import Shuffles
 from ddtorch.engines.curve import checks, marks
+from ddtorch.engines.graphs import has_graphs
 from ddtorch.engines.in_place import InPlaceStepping
 from ddtorch.engines.memory import LinearSizes
 from ddtorch.engines.stages import (
@@ -60,7 +61,7 @@ class StepsEngine(StagedEngine):
         curve = work.curve(visit.index, marks(steps.epochs, solver.logs))
         training = (
             InPlaceStepping(stage, steps, shuffles, curve)
-            if solver.is_plain(visit.lead)
+            if solver.is_plain(visit.lead) and not has_graphs(work.draws.device)
             else TorchStepping(solver.choice(visit.lead, steps.lr), stage, steps, shuffles, curve)
         )
         checkpoint = work.checkpoint(list(visit.index), stage.visit)

@@ -13,6 +13,7 @@ from typing import Any
 from ddtorch.data.batches import Shuffles
 from ddtorch.engines.checkpoints import Checkpoint
 from ddtorch.engines.curve import Curve
+from ddtorch.engines.graphs import graphed
 from ddtorch.lazy import torch
 from ddtorch.optim.choice import OptimizerChoice
 
@@ -84,6 +85,7 @@ class Epochs:
         self.optimizer, self.scheduler = optimizer, scheduler
         self.shuffles, self.batch = shuffles, batch
         self.first_step = float(optimizer.param_groups[0].get("lr") or torch.nan)
+        self._step: Callable[..., object] | None = None
 
     @staticmethod
     def of(
@@ -97,11 +99,24 @@ class Epochs:
 
     def take(self, epoch: int, gradients: Callable[[Any], Any]) -> None:
         """`gradients(rows)` sets each `.grad` for the minibatch of these (trials, size) rows, or
-        of all rows for None. It returns the summed objective over the full batch's size."""
+        of all rows for None. It returns the summed objective over the full batch's size.
+
+        On a GPU the step is replayed from a graph, so `gradients` must be the same in each epoch,
+        and whatever it reads must be changed in place.
+        """
+        if self._step is None:
+            self._step = graphed(partial(self._descend, gradients), [self.optimizer])
         for rows in self.shuffles.batches(epoch, self.batch):
-            self.optimizer.step(partial(gradients, rows))
+            self._step(*([] if rows is None else [rows]))
+        self.end(lambda: float(gradients(None)) * self.batch / self.shuffles.rows)
+
+    def _descend(self, gradients: Callable[[Any], Any], rows: torch.Tensor | None = None) -> None:
+        self.optimizer.step(partial(gradients, rows))
+
+    def end(self, objective: Callable[[], float]) -> None:
+        """Step the schedule after an epoch. Only a plateau schedule asks for the objective."""
         if isinstance(self.scheduler, torch.optim.lr_scheduler.ReduceLROnPlateau):
-            self.scheduler.step(float(gradients(None)) * self.batch / self.shuffles.rows)
+            self.scheduler.step(objective())
         elif self.scheduler:
             self.scheduler.step()
 

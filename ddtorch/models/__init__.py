@@ -5,6 +5,7 @@ These are settings. The Lightning modules that they stand for are in `ddtorch.nn
 
 from ddtorch.models.base import Model, Setup
 from ddtorch.models.bases import Legendre, Linear
+from ddtorch.models.convolutional import CNN, ResNet
 from ddtorch.models.linear import FeatureModel, LinearModel
 from ddtorch.models.linearised import NTK, Frozen
 from ddtorch.models.mlp import MLP
@@ -12,6 +13,7 @@ from ddtorch.models.random_features import RFF, ReLU
 from ddtorch.models.trees import AdaBoost, Boosting, Forest
 
 __all__ = [
+    "CNN",
     "MLP",
     "NTK",
     "RFF",
@@ -25,5 +27,6 @@ __all__ = [
     "LinearModel",
     "Model",
     "ReLU",
+    "ResNet",
     "Setup",
 ]

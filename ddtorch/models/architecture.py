@@ -4,8 +4,6 @@ from __future__ import annotations
 
 import inspect
 import math
-from collections.abc import Iterator
-from contextlib import contextmanager
 from dataclasses import dataclass
 
 from ddtorch.data import Data, Problem
@@ -14,22 +12,10 @@ from ddtorch.features import two_layer
 from ddtorch.features.two_layer import Activation, Frame, Weights
 from ddtorch.lazy import torch
 from ddtorch.models.base import Setup, State, TrainedModel
+from ddtorch.models.network import network_seed, same_draws_everywhere
 from ddtorch.settings import Options, imported, require, setting
 
 Shape = tuple[int, ...]
-
-
-@contextmanager
-def _same_draws_everywhere(seed: int = 0) -> Iterator[None]:
-    """Torch's initial weights depend on the global seed, default device and default dtype."""
-    dtype = torch.get_default_dtype()
-    try:
-        torch.set_default_dtype(torch.float32)
-        with torch.random.fork_rng(devices=[]), torch.device("cpu"):
-            torch.default_generator.manual_seed(seed)
-            yield
-    finally:
-        torch.set_default_dtype(dtype)
 
 
 def row_shape(data: Data, fakes: int) -> Shape:
@@ -115,7 +101,7 @@ class Architecture(TrainedModel):
     ) -> torch.nn.Module:
         """The first trial's float64 network at its initial weights."""
         draws, shape, outputs = problem.draws, row_shape(problem.data, fakes), problem.data.outputs
-        with _same_draws_everywhere(int(draws.generators("network")[0].integers(2**62))):
+        with same_draws_everywhere(network_seed(draws)):
             network = self.layers(width, shape, outputs).to(draws.device, torch.float64)
         if self.is_two_layer:
             weights = two_layer.initial_weights(draws, math.prod(shape), width, outputs, smaller)
@@ -131,7 +117,7 @@ class Architecture(TrainedModel):
     def saved_layers(self, state: State, name: str) -> torch.nn.Module:
         """The float64 network whose state dict is `state[name]`."""
         shape = tuple(state.get("shape", state["centre"].shape[1:]))
-        with _same_draws_everywhere():
+        with same_draws_everywhere():
             network = self.layers(state["width"], shape, state["shift"].shape[1]).double().eval()
         network.load_state_dict(state[name])
         return network

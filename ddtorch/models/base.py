@@ -12,6 +12,7 @@ from functools import cached_property
 from typing import TYPE_CHECKING, Any, ClassVar, Literal, NamedTuple
 
 from ddtorch.data import Data, Digits, Problem
+from ddtorch.data.batches import Held
 from ddtorch.errors import InputError
 from ddtorch.lazy import torch
 from ddtorch.scores.losses import LOSSES
@@ -76,6 +77,7 @@ class Model(Settings):
     # Top-level keys that it cannot honour.
     lacks: ClassVar[tuple[str, ...]] = ("intercept", "loo", "pool", "tasks")
     uses_inputs_as_they_are: ClassVar[bool] = False
+    takes_augmentation: ClassVar[bool] = False
 
     def default_width(self, data: Data) -> int:
         return 1000
@@ -151,3 +153,12 @@ class TrainedModel(Model):
     def module_inputs(self, problem: Problem, setup: Setup, *, test: bool) -> torch.Tensor:
         """The first trial's (rows, inputs) that the module takes, with the fake inputs first."""
         return problem.padded_inputs(setup.fake_features, test=test)[0]
+
+    def held(self, problem: Problem, setup: Setup, *, test: bool) -> Held:
+        """The first trial's rows, from which the module's batches are taken."""
+        inputs = self.module_inputs(problem, setup, test=test)
+        return Held(inputs, problem.labels(problem.test[1] if test else problem.targets))
+
+    def smallest_batch(self, setup: Setup) -> int:
+        """The fewest rows that a training step can take."""
+        return 1

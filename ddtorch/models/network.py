@@ -2,10 +2,13 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, ClassVar, Literal
 
 from ddtorch.data import Problem
+from ddtorch.draws import Draws
 from ddtorch.features.two_layer import Weights
 from ddtorch.lazy import torch
 from ddtorch.models.base import DescentDefaults, Setup, State, TrainedModel
@@ -18,12 +21,31 @@ if TYPE_CHECKING:
 EVALUATED_ROWS = 1024  # a network sees this many rows at a time when it is scored
 
 
+def network_seed(draws: Draws) -> int:
+    """Of the first trial's initial weights."""
+    return int(draws.generators("network")[0].integers(2**62))
+
+
+@contextmanager
+def same_draws_everywhere(seed: int = 0) -> Iterator[None]:
+    """Torch's initial weights depend on the global seed, default device and default dtype."""
+    dtype = torch.get_default_dtype()
+    try:
+        torch.set_default_dtype(torch.float32)
+        with torch.random.fork_rng(devices=[]), torch.device("cpu"):
+            torch.default_generator.manual_seed(seed)
+            yield
+    finally:
+        torch.set_default_dtype(dtype)
+
+
 @dataclass(frozen=True, kw_only=True)
 class NetworkModel(TrainedModel):
     """A network that `sgd` or `gd` trains for a fixed number of epochs."""
 
     default_solver: ClassVar[str] = "ddtorch.solvers.SGD"
     descent: ClassVar[DescentDefaults] = DescentDefaults(2000, 2000, 125, NETWORK_MOMENTUM)
+    takes_augmentation: ClassVar[bool] = True
 
     dtype: Literal["float32", "float64"] = setting("float32", "precision of training")
 
@@ -33,11 +55,19 @@ class NetworkModel(TrainedModel):
             isinstance(setup.ridge, float),
             f"ridge={setup.ridge} is for linear models. Give a number.",
         )
+        require(
+            not (setup.fake_features and setup.source.augmentation),
+            "data.augment moves the pixels of an image, and fake_features are none. Remove one.",
+        )
 
     @property
     def trained_before(self) -> tuple[int, ...]:
         """The widths that are trained first, each from the last one's weights."""
         return ()
+
+    def activations(self, setup: Setup) -> int:
+        """The numbers that a training step holds for each row of its batch."""
+        return 3 * setup.width
 
     def default_step(self, problem: Problem, fakes: int) -> float:
         """Of SGD. It does not vary with the trial, so that a sweep's nets can share it."""

@@ -2,12 +2,13 @@
 
 Both take images of `input_shape`, which is (channels, height, width), or (channels, length) for
 signals. A batch may be shaped so or flat. Convolutions have no bias, which batch normalisation
-would cancel.
+would cancel. With `bfloat16`, the arithmetic is in mixed precision and the weights stay float32.
 """
 
 from __future__ import annotations
 
 from collections.abc import Sequence
+from contextlib import nullcontext
 
 import torch
 from torch import Tensor, nn
@@ -16,22 +17,33 @@ from torch import Tensor, nn
 class _ImageNet(nn.Module):
     """What the families share: a signal is an image of one line, with kernels of one line."""
 
-    def __init__(self, input_shape: Sequence[int]) -> None:
+    body: nn.Sequential  # from (rows, channels, height, width) to (rows, features, 1, 1)
+    head: nn.Linear
+
+    def __init__(self, input_shape: Sequence[int], bfloat16: bool) -> None:
         super().__init__()
         if len(input_shape) not in (2, 3):
             raise ValueError(
                 "input_shape must be (channels, height, width) or (channels, length), "
                 f"not {tuple(input_shape)}."
             )
-        self.channels = input_shape[0]
+        self.channels, self.bfloat16 = input_shape[0], bfloat16
         self.sides = (1, *input_shape[1:])[-2:]
         self.kernel = (3 if self.sides[0] > 1 else 1, 3)
 
-    def images(self, inputs: Tensor) -> Tensor:
-        """The batch as (rows, channels, height, width), with a pixel's channels side by side in
-        memory, which is the layout that convolutions are fastest in."""
-        shaped = inputs.reshape(len(inputs), self.channels, *self.sides)
-        return shaped.to(memory_format=torch.channels_last)
+    def forward(self, inputs: Tensor) -> Tensor:
+        images = inputs.reshape(len(inputs), self.channels, *self.sides)
+        if self.bfloat16 or not images.is_cuda:  # there, convolutions are faster in this layout
+            images = images.to(memory_format=torch.channels_last)
+        # A CUDA graph cannot hold autocast's cache. Without `bfloat16`, a Trainer's autocast holds.
+        mixed = (
+            torch.autocast(images.device.type, torch.bfloat16, cache_enabled=False)
+            if self.bfloat16
+            else nullcontext()
+        )
+        with mixed:
+            logits: Tensor = self.head(self.body(images).flatten(1))
+        return logits.to(self.head.weight.dtype)
 
 
 def _convolution(inputs: int, outputs: int, kernel: tuple[int, int], stride: int = 1) -> nn.Conv2d:
@@ -50,8 +62,10 @@ class FiveLayerCNN(_ImageNet):
     torch.Size([5, 10])
     """
 
-    def __init__(self, input_shape: Sequence[int], outputs: int, width: int) -> None:
-        super().__init__(input_shape)
+    def __init__(
+        self, input_shape: Sequence[int], outputs: int, width: int, *, bfloat16: bool = False
+    ) -> None:
+        super().__init__(input_shape, bfloat16)
         self.body = nn.Sequential()
         channels, (height, length) = self.channels, self.sides
         for depth in range(4):
@@ -65,10 +79,6 @@ class FiveLayerCNN(_ImageNet):
             self.body.append(nn.ReLU(inplace=True))
         self.body.append(nn.MaxPool2d((height, length)))
         self.head = nn.Linear(channels, outputs)
-
-    def forward(self, inputs: Tensor) -> Tensor:
-        logits: Tensor = self.head(self.body(self.images(inputs)).flatten(1))
-        return logits
 
 
 class _PreActivationBlock(nn.Module):
@@ -103,16 +113,15 @@ class ResNet18(_ImageNet):
     11171146
     """
 
-    def __init__(self, input_shape: Sequence[int], outputs: int, width: int) -> None:
-        super().__init__(input_shape)
+    def __init__(
+        self, input_shape: Sequence[int], outputs: int, width: int, *, bfloat16: bool = False
+    ) -> None:
+        super().__init__(input_shape, bfloat16)
         self.body = nn.Sequential(_convolution(self.channels, width, self.kernel))
         channels = width
         for depth in range(4):
             for stride in (2 if depth else 1, 1):
                 self.body.append(_PreActivationBlock(channels, width << depth, self.kernel, stride))
                 channels = width << depth
+        self.body.append(nn.AdaptiveAvgPool2d(1))
         self.head = nn.Linear(channels, outputs)
-
-    def forward(self, inputs: Tensor) -> Tensor:
-        logits: Tensor = self.head(self.body(self.images(inputs)).mean((2, 3)))
-        return logits

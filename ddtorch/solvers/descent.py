@@ -33,7 +33,9 @@ class Descent(Solver):
     algorithm: ClassVar[str] = "descent"
 
     lr: float | None = setting(None, "step size; null picks a stable one", above=0)
-    momentum: float | None = setting(None, "null: 0.95 for networks, else 0", least=0, most=1)
+    momentum: float | None = setting(
+        None, "null: 0.95 for mlp, 0.9 for cnn and resnet, else 0", least=0, most=1
+    )
     epochs: int | None = setting(None, "passes over the data; null picks enough", least=1)
     weight_decay: float = setting(0.0, "passed to the optimiser", least=0)
     optimizer: str = setting("SGD", "a class in torch.optim, or an import path")
@@ -83,6 +85,13 @@ class Descent(Solver):
         return OptimizerChoice(self.optimizer, lr, options, self.schedule, self.schedule_options)
 
     def check(self, setup: Setup) -> None:
+        assert isinstance(setup.model, TrainedModel)
+        batch = self.batch(setup, setup.n)
+        require(
+            (setup.n % batch or batch) >= setup.model.smallest_batch(setup),
+            f"data.n={setup.n} in batches of {batch} leaves a batch of one, which batch "
+            "normalisation cannot take on images this small. Change data.n or solver.batch_size.",
+        )
         require(
             not (self.weight_decay and isinstance(setup.model, LinearModel)),
             "solver.weight_decay is for networks. Give a linear model its penalty with ridge.",
@@ -117,7 +126,9 @@ class SGD(Descent):
     True
     """
 
-    batch_size: int | None = setting(None, "null: 125 for networks, else 32", least=1)
+    batch_size: int | None = setting(
+        None, "null: 125 for mlp, 128 for cnn and resnet, else 32", least=1
+    )
 
     def batch(self, setup: Setup, rows: int) -> int:
         return min(rows, self.batch_size or _defaults(setup).batch_size)

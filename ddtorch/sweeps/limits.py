@@ -14,6 +14,7 @@ from typing import NamedTuple
 
 import psutil
 
+from ddtorch.engines.precision import check_precision
 from ddtorch.errors import InputError
 from ddtorch.job import Job
 from ddtorch.lazy import torch
@@ -96,7 +97,7 @@ def _by_device(jobs: Sequence[Job]) -> dict[str, list[Job]]:
 
 
 def check(jobs: Sequence[Job], processes_here: int | None = None) -> None:
-    """Refuse jobs that cannot run on this machine, for want of a GPU or of memory.
+    """Refuse jobs that cannot run on this machine, for want of a GPU, a precision or memory.
 
     `processes_here` is how many of a job's processes this machine has; by default, all of them.
     """
@@ -105,6 +106,8 @@ def check(jobs: Sequence[Job], processes_here: int | None = None) -> None:
             device != "cuda" or torch.cuda.is_available(),
             "device=cuda, but torch finds no GPU. Use device=cpu.",
         )
+        for job in own:
+            check_precision(job.lead)
         for limit in sorted(_limits(device), key=lambda limit: limit.room):
             needs = [_share(job, limit, processes_here) for job in own]
             if (needed := max(needs)) > limit.room:
