@@ -97,6 +97,8 @@ class Batches:
     part of every batch.
     """
 
+    batch_sampler = None  # Lightning reads it beside `sampler`
+
     def __init__(
         self,
         take: Callable[[torch.Tensor | slice], Batch],
