@@ -29,7 +29,7 @@ def drawn(monkeypatch):
     return figures
 
 
-@pytest.mark.parametrize("line", [["plot", "{}"], ["out={}"], ["-m", "out={}"]])
+@pytest.mark.parametrize("line", [["plot", "{}"], ["out={}"], ["-m", "hydra.sweep.dir={}"]])
 def test_a_finished_run_is_drawn_again_and_its_records_stay(runs, drawn, line):
     _, folder = runs
     before = files(folder)

@@ -103,7 +103,7 @@ def for_hydra(arguments: list[str]) -> list[str]:
 
 def for_sweeper(params: Mapping[str, Any], *, batching: bool) -> dict[str, Any]:
     """`hydra.sweeper.params`, in the form that typed overrides get."""
-    adapted = {}
+    adapted: dict[str, str] = {}
     for key, value in params.items():
         if isinstance(value, dict):  # as `hydra.sweeper.params.data.n=…` is read
             entries = {f"{key}.{name}": item for name, item in value.items()}

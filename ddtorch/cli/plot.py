@@ -12,6 +12,7 @@ from ddtorch.cli import say
 from ddtorch.cli.arguments import for_hydra
 from ddtorch.settings import require
 
+_FOLDERS = ("out=", "hydra.run.dir=", "hydra.sweep.dir=")
 _USAGE = "Write ddtorch plot OUT [OUT …] plot.y=COLUMN [out=FILE or FOLDER]."
 
 
@@ -23,7 +24,7 @@ def as_plot_command(arguments: Sequence[str]) -> list[str] | None:
     if list(arguments[:1]) == ["plot"]:
         return list(arguments[1:])
     words = [word.lstrip("+") for word in arguments if word not in ("-m", "--multirun")]
-    folders = [word.removeprefix("out=").strip("'\"") for word in words if word.startswith("out=")]
+    folders = [word.partition("=")[2].strip("'\"") for word in words if word.startswith(_FOLDERS)]
     changes = [word for word in words if word.startswith("plot.")]
     if not (folders and changes and len(folders) + len(changes) == len(words)):
         return None

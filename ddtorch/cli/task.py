@@ -60,7 +60,7 @@ class Command:
         configs: Sequence[DictConfig], swept: Mapping[str, Sequence[Any]], hydra: Any
     ) -> Command:
         """`configs` differ in their config groups, and `hydra` is the whole command's own node."""
-        variants = []
+        variants: list[dict[str, Any]] = []
         for config in configs:
             with _as_hydras_config(config):
                 variants.append(flattened(config, swept) | outdated_prose(hydra))

@@ -58,7 +58,7 @@ def spelled_out(key: str, values: Sequence[Any], types: Sequence[Any] | None) ->
     """
     if isinstance(values, range):
         return list(values) if len(values) <= MAX_POINTS else values  # too long: refused later
-    listed = []
+    listed: list[Any] = []
     for value in values:
         if key == "ridge" and isinstance(value, str) and value == "auto":
             listed += AUTO_RIDGES
