@@ -2,7 +2,13 @@
 
 
 class InputError(ValueError):
-    """A setting, array or file cannot be used. The message names the cause and the mend."""
+    """A setting, array or file cannot be used. The message names the cause and the mend.
+
+    >>> import ddtorch
+    >>> ddtorch.Experiment(width=0)
+    Traceback (most recent call last):
+    ddtorch.errors.InputError: width=0 must be at least 1.
+    """
 
 
 class DamagedFile(InputError):

@@ -1,4 +1,4 @@
-"""Write settings.md, columns.md and gallery.md from the code; with --figures, redraw the gallery too."""
+"""Write the settings, columns and gallery pages; with --figures, redraw the gallery too."""
 
 import argparse
 from pathlib import Path
@@ -63,10 +63,10 @@ COLUMNS = """\
 
 <!-- Written by docs/generate.py from ddtorch/scores/columns.py. -->
 
-`results.csv` has one row for each point and trial. A squared error is the mean over samples, summed over
-outputs. Classes are one-hot targets, and the predicted class is the largest output. In a task sequence,
-scores are means over all the tasks. A cell is empty where its column does not apply, and `inf` where its
-value is infinite.
+`results.csv` has one row for each point and trial. A squared error is the mean over samples, summed
+over outputs. Classes are one-hot targets, and the predicted class is the largest output. In a task
+sequence, scores are means over all the tasks. A cell is empty where its column does not apply, and
+`inf` where its value is infinite.
 """
 
 GALLERY = """\

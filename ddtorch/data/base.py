@@ -30,6 +30,11 @@ class Problem:
 
     `draw_test` is called when the test rows are first needed. It returns their inputs and targets,
     shaped as the training ones, with one trial if all the trials share them.
+
+    >>> from ddtorch.data import Digits
+    >>> problem = Digits(n=30).sample(Draws(seed=0, trials=(0, 1)))
+    >>> problem.inputs.whole().shape, problem.test[1].shape
+    (torch.Size([2, 30, 64]), torch.Size([2, 500, 10]))
     """
 
     data: Data

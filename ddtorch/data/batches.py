@@ -23,7 +23,12 @@ def as_batch(batch: Any) -> Batch:
     if not (is_pair and all(torch.is_tensor(part) and part.ndim for part in batch)):
         parts = batch if isinstance(batch, tuple | list) else [batch]
         kinds = ", ".join(type(part).__name__ for part in parts[:5])
-        raise InputError(f"A batch must be (x, y), two tensors of rows. This one holds: {kinds}.")
+        # A Trainer reads a list of batches as so many loaders, and zips their rows.
+        hint = " Wrap a list of batches in DataLoader(batches, batch_size=None)."
+        raise InputError(
+            f"A batch must be (x, y), two tensors of rows. This one holds: {kinds}."
+            + hint * isinstance(parts[0] if parts else None, tuple | list)
+        )
     x, y = batch
     if len(x) != len(y):
         raise InputError(f"A batch has {len(x)} rows in x but {len(y)} in y.")

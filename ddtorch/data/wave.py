@@ -19,7 +19,11 @@ def wave(inputs: torch.Tensor) -> torch.Tensor:
 
 @dataclass(frozen=True, kw_only=True)
 class Wave(Data):
-    """Inputs uniform on [−1, 1], scored on an even grid."""
+    """y = 2a + cos 25a, for one input a that is uniform on [−1, 1]. The test rows are an even grid.
+
+    >>> Wave(n=4).sample(Draws(seed=0, trials=(0,))).targets.shape
+    torch.Size([1, 4, 1])
+    """
 
     n: int | tuple[int, ...] = setting(15, "training samples", least=1, most=MAX_SAMPLES)
     n_test: int = setting(2001, "points of the test grid", least=2, most=MAX_SAMPLES)

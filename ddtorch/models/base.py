@@ -30,6 +30,11 @@ class Setup:
 
     The fields are the keys of the same names. `data` is as it was given, and `source` as it is
     sampled.
+
+    >>> from ddtorch.models import RFF
+    >>> setup = Setup(model=RFF(), data=Digits(n=50), width=96, fake_features=4)
+    >>> setup.n, setup.params, setup.scale
+    (50, 100, 0.1)
     """
 
     model: Model
@@ -69,7 +74,12 @@ class Setup:
 
 @dataclass(frozen=True, kw_only=True)
 class Model(Settings):
-    """The base of all models. To add one, subclass `FeatureModel`, or give `MLP` a network."""
+    """The base of all models. To add one, subclass `FeatureModel`, or give `MLP` a network.
+
+    >>> from ddtorch.models import RFF
+    >>> RFF.label(), RFF().default_width(Digits())
+    ('rff', 1000)
+    """
 
     prefix: ClassVar[str] = "model."
     default_data: ClassVar[type[Data]] = Digits

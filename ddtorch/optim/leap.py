@@ -29,10 +29,10 @@ class LeapingGD(LeastSquaresOptimizer):
     >>> x = torch.zeros(2)
     >>> optimizer = LeapingGD([x])
     >>> optimizer.set_problem(A, y)
-    >>> for _ in range(10):
+    >>> for _ in range(5):
     ...     optimizer.step()
     >>> x, optimizer.steps_taken
-    (tensor([1., 1.]), 1023)
+    (tensor([1., 1.]), 31)
     """
 
     def __init__(

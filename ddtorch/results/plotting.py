@@ -81,7 +81,7 @@ def plot(
     >>> narrow = pd.DataFrame({"width": [10, 20, 40], "test_mse": [0.9, 4.0, 0.6]})
     >>> figure = plot({r"$\lambda = 0$": narrow}, title="Risk against $p$")
     >>> figure.axes[0].get_ylabel()
-    'mean squared error'
+    'test mean squared error'
     """
     settings = Plot(x=x, y=y if y is None or isinstance(y, str) else tuple(y), title=title)
     row = [] if ax is None else [*np.ravel(np.array(ax, dtype=object))]
