@@ -63,8 +63,8 @@ def test_the_solver_follows_the_printed_algorithm_with_fakes_and_outputs(ridge):
 def test_it_is_a_torch_optimiser_with_a_group_for_each_block(monkeypatch):
     from ddtorch import optim
 
-    seen, step = [], optim.CoCoA.step
-    monkeypatch.setattr(optim.CoCoA, "step", lambda self, **k: seen.append(self) or step(self, **k))
+    seen, step = [], optim.CoCoA.step_through
+    monkeypatch.setattr(optim.CoCoA, "step_through", lambda o, k: seen.append(o) or step(o, k))
     sweep(Experiment(data=PAIR, solver=CoCoA(rounds=1), partitions=[6, 30]))
     assert isinstance(seen[0], torch.optim.Optimizer)
     assert [group["params"][0].shape[1] for group in seen[0].param_groups] == [6, 30]

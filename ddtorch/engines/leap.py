@@ -18,25 +18,57 @@ from ddtorch.engines.stages import (
     without_blow_ups,
 )
 from ddtorch.experiment import Point
+from ddtorch.linalg.grams import Grams, squares_are_safe
+from ddtorch.linalg.rounds import eigenvector_cost, product_cost, products_needed
 from ddtorch.linalg.spectrum import Spectrum
-from ddtorch.linalg.system import System
-from ddtorch.linalg.trajectory import Trajectory
+from ddtorch.linalg.trajectory import ShortTrajectory, Trajectory
 from ddtorch.solvers import Stage
 from ddtorch.solvers.descent import Descent
 
 _TOLERANCE = 1e-6
+_ALWAYS_DECOMPOSED = 200  # a Gram matrix up to this order
 _USUAL_LEAPS = 20  # points on a training curve
 _MOST_SINGLE_STEPS = 10_000  # a Trainer is given more than this as leaps
 
 
-def trajectory(visit: Visit, lr: float | None = None) -> Trajectory:
-    """Of gradient descent from the stage's start. `lr` is a step on the scaled features."""
+def _grams(visit: Visit) -> Grams:
+    design = visit.stage.design
+    grams: Grams = visit.shared.setdefault("grams", Grams(design.train, design.y))
+    return grams
+
+
+def _problem(visit: Visit, lr: float | None) -> tuple[Any, ...]:
+    """The last arguments of either trajectory. `lr` is a step on the scaled features."""
     stage, y = visit.stage, visit.stage.design.y
-    if "spectrum" not in visit.kept:
-        visit.kept["spectrum"] = Spectrum.of(stage.columns, y)
     step = None if lr is None else y.new_full((len(y),), lr * visit.lead.scale**2)
-    samples = stage.design.problem.inputs.rows
-    return Trajectory(stage.start, visit.kept["spectrum"], y, stage.ridge[:, 0], samples, step)
+    return y, stage.ridge[:, 0], stage.design.problem.inputs.rows, step
+
+
+def trajectory(visit: Visit, lr: float | None = None) -> Trajectory:
+    """Of gradient descent from the stage's start. Points of one width share the decomposition."""
+    stage, shared, width = visit.stage, visit.shared, visit.lead.params
+    if shared.get("width") != width:
+        shared.pop("spectrum", None)  # or two would be held at once
+        spectrum = Spectrum.of(stage.columns, stage.design.y, _grams(visit))
+        shared.update(width=width, spectrum=spectrum)
+    return Trajectory(stage.start, shared["spectrum"], *_problem(visit, lr))
+
+
+def _short_trajectory(visit: Visit, solver: Descent) -> ShortTrajectory | None:
+    """None unless the points of this width are stopped too soon to repay a decomposition."""
+    stage, point = visit.stage, visit.lead
+    trials, rows, outputs = stage.design.y.shape
+    size, steps = min(rows, point.params), solver.epochs
+    alike = sum(each.params == point.params for each in visit.work.points)
+    affordable = eigenvector_cost(size) / (alike * product_cost(trials, size, outputs))
+    is_candidate = point.tasks == 1 and size > _ALWAYS_DECOMPOSED
+    if not (steps and is_candidate and products_needed(steps, 0.01) < affordable):
+        return None
+    gram = _grams(visit).at(point.params)
+    if not squares_are_safe(gram):
+        return None
+    path = ShortTrajectory(stage.columns, gram, *_problem(visit, solver.lr))
+    return path if path.top <= 2 and products_needed(steps, path.top) < affordable else None
 
 
 def _within(stage: Stage, tolerance: float | None) -> Converged:
@@ -62,7 +94,10 @@ def by_leaps(
 
 @dataclass(frozen=True)
 class LeapEngine(StagedEngine):
-    """One decomposition of each point's features gives its weights after any number of steps."""
+    """One decomposition of each point's features gives its weights after any number of steps.
+
+    A fit that is stopped after few steps is cheaper without the decomposition, and takes none.
+    """
 
     name: ClassVar[str] = "leap"
     keeps_history: ClassVar[bool] = True
@@ -78,15 +113,19 @@ class LeapEngine(StagedEngine):
     def stage_memory(self, sizes: LinearSizes) -> int:
         return sizes.spectrum() + sizes.scoring(sizes.at_once(_USUAL_LEAPS))
 
+    def points_per_job(self, point: Point) -> int | None:
+        return 64  # each job builds its features anew, which takes as long as several widths
+
     @staticmethod
-    def _columns(visit: Visit, solver: Descent, path: Trajectory) -> dict[str, Any]:
+    def _columns(
+        visit: Visit, solver: Descent, path: Trajectory | ShortTrajectory
+    ) -> dict[str, Any]:
         stage, scale = visit.stage, visit.lead.scale
         columns = {"step_size": path.lr[:, None] / scale**2}
         if solver.epochs and visit.lead.tasks == 1:
             # Stopping after t steps damps the same directions as this much more ridge.
             matched = stage.ridge + visit.lead.n / (2 * path.lr[:, None] * float(solver.epochs))
-            weights = path.spectrum.fit(System(stage.columns, stage.design.y), matched).weights
-            assert weights is not None
+            weights = path.ridge_solution(matched[:, 0])
             columns["matched_ridge"] = matched * scale**2
             columns["matched_ridge_mse"] = stage.measure(weights)["test_mse"]
         return columns
@@ -94,20 +133,28 @@ class LeapEngine(StagedEngine):
     def learn(self, visit: Visit) -> Learnt:
         stage, solver = visit.stage, visit.lead.solver
         assert isinstance(solver, Descent)
-        path = trajectory(visit, solver.lr)
-        total = solver.epochs or path.steps_to_converge
+        path: Trajectory | ShortTrajectory | None = _short_trajectory(visit, solver)
+        if path and solver.epochs:
+            total = solver.epochs
+        else:
+            path = trajectory(visit, solver.lr)
+            total = solver.epochs or path.steps_to_converge
         counts = [min(2**leaps - 1, total) for leaps in range(1, total.bit_length() + 1)]
         curve = visit.work.curve(visit.index, counts if solver.logs else ())
+        counts, last = counts if curve.logs else [total], None
         # The curve's points, after 1, 3, 7, … steps, share a few wide products.
-        system = stage.design.system(predicts=True)
-        for chunk in system.chunks(len(curve.logs), visit.lead.params):
+        for chunk in stage.design.system(predicts=True).chunks(len(counts), visit.lead.params):
             some = counts[chunk]
-            scores = one_by_one(stage.measure(path.after(some)), len(some))
-            for count, own in zip(some, scores, strict=True):
-                curve.add(len(curve.entries) + 1, own, count)
-        weights = without_blow_ups(stage, path.after([total]))
+            snapshots = path.after(some)
+            scores = one_by_one(stage.measure(snapshots), len(some)) if curve.logs else ()
+            for count, last in zip(some, scores, strict=False):
+                curve.add(len(curve.entries) + 1, last, count)
+        weights = without_blow_ups(stage, snapshots[:, :, -1:])
         converged, columns = _within(stage, solver.tolerance), self._columns(visit, solver, path)
-        return Learnt(weights, converged(weights), columns, curve, bool(solver.epochs))
+        # Against a known law, the final scores have more columns than the curve, and cost little.
+        is_final = last and stage.design.truth is None and bool(weights.isfinite().all())
+        known = {k: v.to(weights) for k, v in last.items()} if last and is_final else None
+        return Learnt(weights, converged(weights), columns, curve, bool(solver.epochs), known)
 
     def plainly(self, visit: Visit) -> PlainTraining:
         solver = visit.lead.solver

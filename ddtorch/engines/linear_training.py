@@ -11,8 +11,7 @@ from ddtorch.engines.training import Training
 from ddtorch.lazy import torch
 from ddtorch.scores.predictions import Scores
 from ddtorch.solvers import Stage
-
-_SCORED_TOGETHER = 20
+from ddtorch.solvers.linear import SCORED_TOGETHER
 
 
 def one_by_one(scores: Scores, count: int) -> list[Scores]:
@@ -47,7 +46,7 @@ class LinearTraining(Training):
         """Record the current weights for the training curve. Those of a lone fit are scored 20
         at a time, which is several times faster."""
         self._unscored[self.position] = self.weights()
-        if len(self.stage.points) > 1 or len(self._unscored) == _SCORED_TOGETHER:
+        if len(self.stage.points) > 1 or len(self._unscored) == SCORED_TOGETHER:
             self.flush()
 
     def flush(self) -> None:

@@ -10,7 +10,7 @@ from typing import Any, ClassVar
 from ddtorch.engines.base import Sharing
 from ddtorch.engines.checkpoints import Checkpoint
 from ddtorch.engines.curve import Curve, checks, marks
-from ddtorch.engines.linear_training import LinearTraining
+from ddtorch.engines.linear_training import LinearTraining, one_by_one
 from ddtorch.engines.memory import LinearSizes
 from ddtorch.engines.stages import (
     Converged,
@@ -25,6 +25,7 @@ from ddtorch.engines.workspace import Workspace
 from ddtorch.experiment import Point
 from ddtorch.features.design import Design
 from ddtorch.lazy import torch
+from ddtorch.linalg.snapshots import Snapshots
 from ddtorch.linalg.system import squares
 from ddtorch.ranks import Shard, own_nodes
 from ddtorch.scores.predictions import Scores
@@ -32,6 +33,8 @@ from ddtorch.solvers.cocoa import CoCoA
 from ddtorch.solvers.linear import REACHED
 
 _BETWEEN_CHECKPOINTS = 1000  # rounds that are not merged
+_LOOK_AHEAD = 1024  # merged rounds go up to this many times those taken so far, in one call
+_MOST_STOPS = 256  # and give the weights at up to this many positions
 # Points that differ only in these keys have the same features and the same exact solution.
 _OWN_KEYS = (
     *("partitions", "solver.first_block", "solver.nodes", "solver.rounds"),
@@ -114,7 +117,6 @@ class _Rounds(LinearTraining):
         self.optimizer: optim.CoCoA = visit.kept["optimizer"]
         self.optimizer.restart(stage.visit)
         self._set([stage.start[:, block] for block in own])
-        self.most_at_once = solver.rounds if solver.merges_rounds else _BETWEEN_CHECKPOINTS
         self.round_bytes = stage.design.y[0].nbytes * len(solver.sizes(point))
 
     def _set(self, blocks: Sequence[torch.Tensor]) -> None:
@@ -126,13 +128,16 @@ class _Rounds(LinearTraining):
         return train.joined(own) if isinstance(train, Shard) else own
 
     def advance(self, until: int) -> int:
-        count = min(until - self.position, self.most_at_once)
+        count = min(until - self.position, _BETWEEN_CHECKPOINTS)
         self.optimizer.step(count=count)
         return self.position + count
 
     def measure(self, weights: torch.Tensor, positions: Sequence[int]) -> Scores:
-        sent = (weights.new_tensor(positions) * self.round_bytes).expand(len(weights), -1)
-        return self.stage.measure(weights) | {"bytes_exchanged": sent}
+        return self.stage.measure(weights) | self._traffic(positions)
+
+    def _traffic(self, positions: Sequence[int]) -> Scores:
+        sent = self.kept.new_tensor(positions) * self.round_bytes
+        return {"bytes_exchanged": sent.expand(len(self.kept), -1)}
 
     def state(self) -> dict[str, Any]:
         own = {"weights": self.optimizer.parameters, "shared": dict(self.optimizer.shared)}
@@ -142,6 +147,64 @@ class _Rounds(LinearTraining):
         super().restore(state)
         self._set(state["weights"])
         self.optimizer.shared.update(state["shared"])
+
+
+class _MergedRounds(_Rounds):
+    """Faultless rounds in one process. One call to the optimiser gives the weights at many checks
+    and points of the curve, which are then tested and scored together."""
+
+    def _stretch(self, checks: Sequence[int]) -> list[int]:
+        """The next positions to visit. Wide blocks often converge in the first round, which is
+        therefore a stretch of its own."""
+        later = [check for check in checks if check > self.position]
+        end = max(c for c in later if c == later[0] or c <= _LOOK_AHEAD * self.position)
+        stops = sorted(m for m in {*later, *self.curve.logs} if self.position < m <= end)
+        return stops[:_MOST_STOPS]
+
+    def run(self, checks: Sequence[int], checkpoint: Checkpoint) -> None:
+        self.resume(checkpoint)
+        first, has_ended = self.position, False
+        with checkpoint.holding_signals():
+            while self.position < checks[-1] and not has_ended:
+                if self.position > first:
+                    checkpoint.offer(self.content)
+                has_ended = self._take(self._stretch(checks), checks)
+
+    def _take(self, stops: list[int], checks: Sequence[int]) -> bool:
+        """Go through these positions, and say whether every fit has converged or is lost."""
+        snapshots = self.optimizer.step_through([stop - self.position for stop in stops])
+        earlier, last, has_ended = self.done[:, :1], len(stops) - 1, False
+        # Each trial stays at the first check that it passes: at this index of `stops`.
+        stays = torch.full_like(earlier, last, dtype=torch.long)
+        if tested := [j for j, stop in enumerate(stops) if stop in checks]:
+            weights = snapshots.at(tested)
+            passed, lost = self.converged(weights), ~weights.sum((1, 3)).isfinite()
+            for column, j in enumerate(tested):
+                own = slice(column, column + 1)
+                self.kept = torch.where(self.done[:, None, :, None], self.kept, weights[:, :, own])
+                stays = torch.where(passed[:, own] & ~self.done, j, stays)
+                self.done = self.done | passed[:, own]
+                if has_ended := bool((self.done | lost[:, own]).all()):
+                    last = j
+                    break
+        logs, self.position = self.curve.logs, stops[last]
+        noted = [j for j in range(last + 1) if stops[j] in logs or (j == last and has_ended)]
+        if logs and noted:
+            self._note_all(snapshots, stays, earlier, {j: stops[j] for j in noted})
+        return has_ended
+
+    def _note_all(
+        self, snapshots: Snapshots, stays: torch.Tensor, earlier: torch.Tensor, at: dict[int, int]
+    ) -> None:
+        """Add the snapshots at the keys of `at` to the curve, at the positions that it gives."""
+        index, positions = [*at], [*at.values()]
+        scores = self.stage.measure_each(snapshots, index)
+        if (settled := earlier | (stays < stays.new_tensor(index))).any():
+            kept = self.stage.measure(self.kept)
+            scores = {name: torch.where(settled, kept[name], scores[name]) for name in scores}
+        each = one_by_one(scores | self._traffic(positions), len(index))
+        for position, own in zip(positions, each, strict=True):
+            self.curve.add(position, own)
 
 
 @dataclass(frozen=True)
@@ -202,7 +265,7 @@ class RoundsEngine(StagedEngine):
     def learn(self, visit: Visit) -> Learnt:
         solver = _solver(visit.lead)
         curve = visit.work.curve(visit.index, marks(solver.rounds, solver.logs))
-        rounds = _Rounds(visit, curve)
+        rounds = (_MergedRounds if solver.merges_rounds else _Rounds)(visit, curve)
         rounds.run(_checks(solver), self._checkpoint(visit))
         weights = without_blow_ups(visit.stage, rounds.weights())
         return Learnt(weights, rounds.done, _columns(visit), curve)

@@ -18,6 +18,7 @@ from ddtorch.linalg.columns import HOLD_LIMIT
 from ddtorch.linalg.system import squares
 from ddtorch.models import LinearModel
 from ddtorch.scores.linear import score_weights, with_losses
+from ddtorch.scores.predictions import Scores
 from ddtorch.scores.rows import Outcome, Table, table_of
 from ddtorch.solvers.linear import REACHED, Stage
 
@@ -33,6 +34,7 @@ class Visit:
     index: Sequence[int]  # of the stage's points in the job
     stage: Stage
     kept: dict[str, Any] = field(default_factory=dict)  # lasts until this task's next visit
+    shared: dict[str, Any] = field(default_factory=dict)  # lasts until the job's next point
 
     @property
     def lead(self) -> Point:
@@ -48,6 +50,7 @@ class Learnt:
     columns: Mapping[str, Any] = field(default_factory=dict)  # more of them for the results
     curve: Curve | None = None
     stopped: bool = False  # it was told when to stop
+    scores: Scores | None = None  # those of `weights` on this task, if they are known already
 
 
 @dataclass(frozen=True)
@@ -158,11 +161,16 @@ class StagedEngine(Engine):
 
     def fit(self, work: Workspace) -> Iterator[Outcome]:
         everyone, references = list(range(len(work.points))), self.references(work)
+        shared: list[dict[str, Any]] = [{} for _ in references]
         for index in [everyone] if self.stacks(work.lead) else [[j] for j in everyone]:
-            yield self._learn_tasks(work, index, references)
+            yield self._learn_tasks(work, index, references, shared)
 
     def _learn_tasks(
-        self, work: Workspace, index: list[int], references: Sequence[Reference | None]
+        self,
+        work: Workspace,
+        index: list[int],
+        references: Sequence[Reference | None],
+        shared: Sequence[dict[str, Any]],
     ) -> Outcome:
         points = [work.points[position] for position in index]
         lead, designs = points[-1], self.designs(work, points[-1])
@@ -175,12 +183,15 @@ class StagedEngine(Engine):
         for visit, task in enumerate(work.task_order):
             reference = references[task]
             stage = self.stage(work, index, designs[task], reference, weights, visit)
-            learnt = self.learn(Visit(work, index, stage, kept[task]))
+            learnt = self.learn(Visit(work, index, stage, kept[task], shared[task]))
             weights, converged = learnt.weights, converged & learnt.converged  # type: ignore[assignment]
             tables["history"] += learnt.curve.tables(visit) if learnt.curve else ()
             if (visits - 1 - visit) % stride:
                 continue
-            by_task = [score_weights(design, points, weights) for design in designs]
+            by_task = [
+                (seen == task and learnt.scores) or score_weights(design, points, weights)
+                for seen, design in enumerate(designs)
+            ]
             for seen, each in enumerate(by_task if lead.tasks > 1 else ()):
                 means = {name: each[name].mean(0) for name in ("train_mse", "test_mse")}
                 where = {"point": index, "visit": visit, "task": seen, "trials": len(work.trials)}

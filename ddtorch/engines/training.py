@@ -46,22 +46,26 @@ class Training:
     def restore(self, state: dict[str, Any]) -> None:
         raise NotImplementedError
 
-    def _content(self) -> dict[str, Any]:
+    def content(self) -> dict[str, Any]:
         self.flush()
         return {"position": self.position, "curve": self.curve.state(), "state": self.state()}
 
-    def run(self, checks: Sequence[int], checkpoint: Checkpoint) -> None:
-        """Iterate up to the last of `checks`, or until `finished` is true at one of them."""
+    def resume(self, checkpoint: Checkpoint) -> None:
+        """Continue from the saved `content`, if there is any."""
         if saved := checkpoint.load():
             self.position = saved["position"]
             self.curve.restore(saved["curve"])
             self.restore(saved["state"])
+
+    def run(self, checks: Sequence[int], checkpoint: Checkpoint) -> None:
+        """Iterate up to the last of `checks`, or until `finished` is true at one of them."""
+        self.resume(checkpoint)
         first, logs = self.position, self.curve.logs
         with checkpoint.holding_signals():
             for until in sorted(mark for mark in {*checks, *logs} if mark > first):
                 while self.position < until:
                     if self.position > first:
-                        checkpoint.offer(self._content)
+                        checkpoint.offer(self.content)
                     self.position = self.advance(until)
                 with torch.no_grad():
                     done = until in checks and self.finished()

@@ -11,10 +11,13 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from ddtorch.lazy import torch
-from ddtorch.linalg.columns import Columns, product
+from ddtorch.linalg.columns import Columns, outer, product
+from ddtorch.linalg.grams import mirrored
 from ddtorch.linalg.projection import Projection
-from ddtorch.linalg.rounds import Repetition
+from ddtorch.linalg.rounds import Factored, Repetition
+from ddtorch.linalg.snapshots import Snapshots
 from ddtorch.linalg.spectrum import Spectrum
+from ddtorch.linalg.system import apply
 
 
 class Damping(NamedTuple):
@@ -57,12 +60,36 @@ class Nodes:
         """
         raise NotImplementedError
 
-    def run(self, residual: torch.Tensor, rounds: int) -> torch.Tensor:
-        """The summed messages of many rounds, when every block is here and always active."""
-        current = residual.clone()
-        for _ in range(rounds):
-            current -= self.update(current)
-        return residual - current
+
+def _round(
+    images: torch.Tensor,
+    gain: torch.Tensor,
+    ridge: torch.Tensor,
+    damping: Damping,
+    by_residual: bool,
+) -> Factored:
+    """The H of a round's step, v ← v − H v, on the residual or else on coordinates over √gain."""
+    (trials, rank, rows), root = images.shape, gain.sqrt()
+    # Each block adds a matrix whose eigenvalues are at most φ/σ′, and its penalty at most φ.
+    shares = (damping.aggregation / damping.sigma).sum(1)
+    top = float(shares.max() + (damping.aggregation * (damping.ridge > 0)).max())
+    if by_residual:
+        return Factored(
+            lambda v: product(images.mT, gain * product(images, v)),
+            lambda: mirrored(outer((images * root).mT)),
+            (trials, rows, rank),
+            top,
+        )
+
+    def times(v: torch.Tensor) -> torch.Tensor:
+        return root * product(images, product(images.mT, root * v)) + ridge * gain * v
+
+    def form() -> torch.Tensor:
+        matrix = mirrored(outer(images * root))
+        matrix.diagonal(dim1=1, dim2=2).add_((ridge * gain)[..., 0])
+        return matrix
+
+    return Factored(times, form, (trials, rank, rows), top)
 
 
 class ExactNodes(Nodes):
@@ -88,15 +115,10 @@ class ExactNodes(Nodes):
         super().__init__(blocks, start, damping)
         # A round is a gradient step preconditioned by the gains. At λ = 0 the residual alone
         # carries the state, and is the smaller one if there are more coordinates than rows.
-        trials, rank, rows = self.images.shape
+        _, rank, rows = self.images.shape
         self.by_residual = not self.penalised and rows < rank
-        images, root = self.images, self.gain.sqrt()
-        self.rounds = (
-            Repetition(lambda: (images * root).mT, 0.0, (trials, rows, rank))
-            if self.by_residual
-            else Repetition(
-                lambda: images * root, (self.ridge * self.gain)[..., 0], (trials, rank, rows)
-            )
+        self.rounds = Repetition(
+            _round(self.images, self.gain, self.ridge, damping, self.by_residual)
         )
 
     def _by_coordinate(self, by_block: torch.Tensor) -> torch.Tensor:
@@ -118,40 +140,67 @@ class ExactNodes(Nodes):
         residual: torch.Tensor,
         active: torch.Tensor | None = None,
         picks: torch.Tensor | None = None,
-        rounds: int = 1,
     ) -> torch.Tensor:
-        step = product(self.images, residual)
-        if self.penalised:
-            step.addcmul_(self.ridge, self.coordinates, value=-1)
-            self.updates += rounds if active is None else active
-        if rounds == 1:
-            step *= self.gain
-        else:
-            root = self.gain.sqrt()
-            step = root * self.rounds.summed(root * step, rounds)
-        if active is not None:
-            step *= self._by_coordinate(active)
+        step = self._slope(residual).mul_(self.gain)
+        if active is None:
+            return self._move(step, 1)
+        return self._move(step.mul_(self._by_coordinate(active)), active)
+
+    def _slope(self, residual: torch.Tensor) -> torch.Tensor:
+        slope = product(self.images, residual)
+        return slope.addcmul_(self.ridge, self.coordinates, value=-1) if self.penalised else slope
+
+    def _move(self, step: torch.Tensor, updates: torch.Tensor | float) -> torch.Tensor:
         self.coordinates += step
+        if self.penalised:
+            self.updates += updates
         return product(self.images.mT, step)
 
-    def run(self, residual: torch.Tensor, rounds: int) -> torch.Tensor:
-        if not (self.rounds.pays(rounds, residual.shape[2]) and rounds > 1):
-            return super().run(residual, rounds)
+    def _steps(self, residual: torch.Tensor, counts: Sequence[int]) -> Snapshots:
+        """How far the coordinates move in each of these numbers of rounds."""
+        gain = self.gain[..., None]
         if self.by_residual:
-            return self.update(self.rounds.summed(residual, rounds))
-        return self.update(residual, rounds=rounds)
+            sums = Snapshots.of(self.rounds.summed(residual, counts))
+            return sums.mapped(lambda values: gain * apply(self.images, values))
+        sums = Snapshots.of(self.rounds.summed(self.gain.sqrt() * self._slope(residual), counts))
+        return sums.mapped(lambda values: gain.sqrt() * values)
+
+    def run(self, residual: torch.Tensor, rounds: int) -> torch.Tensor:
+        """The summed messages of many rounds, when every block is here and always active."""
+        return self._move(self._steps(residual, [rounds]).basis[:, :, 0], float(rounds))
+
+    def run_through(
+        self, residual: torch.Tensor, counts: Sequence[int]
+    ) -> tuple[torch.Tensor, Snapshots]:
+        """`run` up to the last of the ascending `counts`, with the weights after each of them."""
+        steps, rounds = self._steps(residual, counts), residual.new_tensor([*map(float, counts)])
+        weights = steps.mapped(lambda values: torch.cat(self._to_weights(values), 1))
+        weights = weights.plus(
+            torch.cat(self.weights(), 1), torch.ones_like(rounds).expand(len(residual), -1)
+        )
+        # Blocks that shrink at the same pace share one direction.
+        shrinking, now = self._shrinking(), self._unseen_now()
+        for pace in shrinking.unique(dim=1).T if self.penalised else ():
+            alike = (shrinking == pace[:, None]).all(0).tolist()
+            unseen = torch.cat([x * same for x, same in zip(now, alike, strict=True)], 1)
+            weights = weights.plus(unseen, pace[:, None] ** rounds - 1)
+        return self._move(steps.at([-1])[:, :, 0], float(counts[-1])), weights
+
+    def _shrinking(self) -> torch.Tensor:
+        """(trials, blocks): a penalty shrinks what a block's rows cannot see by 1 − φ a round."""
+        return torch.where(self.damping.ridge > 0, 1 - self.damping.aggregation, 1)
+
+    def _unseen_now(self) -> list[torch.Tensor]:
+        kept = self._shrinking() ** self.updates
+        return [share[:, None, None] * x for share, x in zip(kept.T, self.unseen, strict=True)]
+
+    def _to_weights(self, coordinates: torch.Tensor) -> list[torch.Tensor]:
+        parts = zip(self.spectra, coordinates.split(self.ranks, 1), strict=True)
+        return [spectrum.to_weights(z) for spectrum, z in parts]
 
     def weights(self) -> list[torch.Tensor]:
-        # The penalty shrinks what a block's rows cannot see by 1 − φ at each update.
-        aggregation, _, ridge = self.damping
-        kept = torch.where(ridge > 0, (1 - aggregation) ** self.updates, 1)
-        parts = self.coordinates[:, :, None].split(self.ranks, 1)
-        return [
-            spectrum.to_weights(z)[:, :, 0] + share[:, None, None] * unseen
-            for spectrum, z, unseen, share in zip(
-                self.spectra, parts, self.unseen, kept.T, strict=True
-            )
-        ]
+        seen = self._to_weights(self.coordinates[:, :, None])
+        return [x[:, :, 0] + unseen for x, unseen in zip(seen, self._unseen_now(), strict=True)]
 
 
 class InexactNodes(Nodes):

@@ -5,7 +5,8 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 from ddtorch.lazy import torch
-from ddtorch.linalg.columns import Columns, outer
+from ddtorch.linalg.columns import Columns
+from ddtorch.linalg.grams import Grams, squares_are_safe
 from ddtorch.linalg.loo import loo_sse, slack_outside
 from ddtorch.linalg.system import EPS, GRAM_LIMIT, Fits, System, apply, squares
 
@@ -59,8 +60,8 @@ class Spectrum:
         Each must be large enough to survive it, or else be shown by A itself to lie under the
         cut-off, as those of repeated rows and zero columns do. A wide A need not be held.
         """
-        if not (gram.diagonal(dim1=1, dim2=2).amax(1).log10().abs() < 200).all():
-            return None  # the squares may have overflowed or vanished
+        if not squares_are_safe(gram):
+            return None
         squared, vectors = (part.flip(-1) for part in torch.linalg.eigh(gram))
         kept = squared * GRAM_LIMIT > squared[:, :1]
         values = (squared * kept).sqrt()
@@ -84,18 +85,15 @@ class Spectrum:
         return Spectrum(left, values, vectors, cutoff)
 
     @staticmethod
-    def of(columns: Columns, like: torch.Tensor) -> Spectrum:
+    def of(columns: Columns, like: torch.Tensor, grams: Grams | None = None) -> Spectrum:
         """By the Gram matrix where that is accurate, which takes a third of the SVD's time.
 
-        `like` is any tensor with the columns' type and device.
+        `like` is any tensor with the columns' type and device. `grams` may be those of a wider
+        matrix that starts with these columns.
         """
         rows, count, found = columns.rows, columns.count, None
-        if count > SQUARE * rows:
-            gram = like.new_zeros(columns.trials, rows, rows)
-            columns.add_gram(gram, 0, count)
-            found = Spectrum.by_gram(columns, gram)
-        elif rows > SQUARE * count and rows * count**2 > _TINY:
-            found = Spectrum.by_gram(columns, outer(columns.whole().mT))
+        if count > SQUARE * rows or (rows > SQUARE * count and rows * count**2 > _TINY):
+            found = Spectrum.by_gram(columns, (grams or Grams(columns, like)).at(count))
         return found or Spectrum.by_svd(columns.whole())
 
     @property

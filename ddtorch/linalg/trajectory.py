@@ -5,7 +5,15 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from ddtorch.lazy import torch
+from ddtorch.linalg.columns import Columns, product
+from ddtorch.linalg.grams import top_eigenvalue
+from ddtorch.linalg.rounds import sums_by_products
 from ddtorch.linalg.spectrum import Spectrum, repeated_steps
+from ddtorch.linalg.system import solve_triangular
+
+
+def _default_step(largest_curvature: torch.Tensor) -> torch.Tensor:
+    return 0.9 / largest_curvature.clamp(min=1e-300)
 
 
 class Trajectory:
@@ -28,10 +36,10 @@ class Trajectory:
         n: int,
         lr: torch.Tensor | None = None,
     ) -> None:
-        self.spectrum = spectrum
+        self.spectrum, self.y = spectrum, y
         values, penalty = spectrum.values[..., None, None], ridge[:, None, None, None]
         curvature = 2 * (values**2 + penalty) / n
-        self.lr = 0.9 / curvature[:, 0, 0, 0].clamp(min=1e-300) if lr is None else lr
+        self.lr = _default_step(curvature[:, 0, 0, 0]) if lr is None else lr
         step = self.lr[:, None, None, None]
         self.rates, self.unseen_rate = step * curvature, step * 2 * penalty / n
         self.pull = step * 2 / n * values * (spectrum.left.mT @ y)[:, :, None]
@@ -56,3 +64,63 @@ class Trajectory:
         left = 1 - self.unseen_rate * repeated_steps(self.unseen_rate, steps)
         coordinates = self.coordinates + repeated_steps(self.rates, steps) * slope
         return self.unseen * left + self.spectrum.to_weights(coordinates)
+
+    def ridge_solution(self, ridge: torch.Tensor) -> torch.Tensor:
+        """The (trials, features, 1, outputs) minimiser under other (trials,) penalties, above 0."""
+        values, projected = self.spectrum.values[..., None], self.spectrum.left.mT @ self.y
+        coordinates = values / (values**2 + ridge[:, None, None]) * projected
+        return self.spectrum.to_weights(coordinates[:, :, None])
+
+
+class ShortTrajectory:
+    """`Trajectory` from zero weights, with no decomposition: t steps take 6√t products at most.
+
+    After t steps the weights are a polynomial in `gram`, the smaller of AᵀA and A Aᵀ. `top` is the
+    step size times the largest curvature, and must be at most 2 for that saving.
+
+    >>> A = torch.tensor([[[1.0, 1.0]]], dtype=torch.float64)
+    >>> path = ShortTrajectory(Columns.of(A), A @ A.mT, 2 * A[..., :1], A.new_zeros(1), n=1)
+    >>> path.after([1, 2, 100])[0, 0, :, 0].numpy()
+    array([0.9 , 0.99, 1.  ])
+    """
+
+    def __init__(
+        self,
+        columns: Columns,
+        gram: torch.Tensor,
+        y: torch.Tensor,
+        ridge: torch.Tensor,
+        n: int,
+        lr: torch.Tensor | None = None,
+    ) -> None:
+        self.columns, self.gram, self.ridge = columns, gram, ridge[:, None, None]
+        curvature = 2 * (top_eigenvalue(gram) + ridge) / n
+        self.lr = _default_step(curvature) if lr is None else lr
+        self.step = (2 * self.lr / n)[:, None, None]
+        self.top = float((self.lr * curvature).max()) * (1 + 1e-6)
+        # A wide problem's weights stay Aᵀα, so it steps on α, which has one entry for each row.
+        self.is_wide = gram.shape[1] == columns.rows
+        self.right = y if self.is_wide else self._transposed_times(y[:, :, None])[:, :, 0]
+
+    def _transposed_times(self, values: torch.Tensor) -> torch.Tensor:
+        return self.columns.transposed_times(values, [self.columns.count] * values.shape[2])
+
+    def _to_weights(self, values: torch.Tensor) -> torch.Tensor:
+        return self._transposed_times(values) if self.is_wide else values
+
+    def after(self, counts: Sequence[int]) -> torch.Tensor:
+        """The weights after these ascending numbers of steps, as in `Trajectory.after`."""
+
+        def times(values: torch.Tensor) -> torch.Tensor:
+            return product(self.gram, values).addcmul_(self.ridge, values).mul_(self.step)
+
+        return self._to_weights(sums_by_products(times, self.step * self.right, counts, self.top))
+
+    def ridge_solution(self, ridge: torch.Tensor) -> torch.Tensor:
+        """As `Trajectory.ridge_solution`, for penalties that leave the matrix well conditioned."""
+        shifted = self.gram.clone()
+        shifted.diagonal(dim1=1, dim2=2).add_(ridge[:, None])
+        failed = shifted.new_empty(len(shifted), dtype=torch.int32)
+        torch.linalg.cholesky_ex(shifted.mT, upper=True, out=(shifted.mT, failed))
+        half = solve_triangular(shifted, self.right[:, :, None], upper=False)
+        return self._to_weights(solve_triangular(shifted.mT, half, upper=True))

@@ -13,6 +13,7 @@ from ddtorch.draws import Draws
 from ddtorch.linalg.columns import product
 from ddtorch.linalg.nodes import CoordinateNodes, Damping, ExactNodes, Nodes, SGDNodes
 from ddtorch.linalg.partition import checked_damping
+from ddtorch.linalg.snapshots import Snapshots
 from ddtorch.optim.least_squares import LeastSquaresOptimizer, same
 from ddtorch.settings import require
 
@@ -165,9 +166,15 @@ class CoCoA(LeastSquaresOptimizer):
     def is_faultless(self) -> bool:
         return self.local == "exact" and not self.dropout and not self.message_noise
 
+    @property
+    def merges_rounds(self) -> bool:
+        """Whether any number of rounds has a closed form."""
+        return self.is_faultless and not self.distributed
+
     def _advance(self, count: int | None) -> None:
         nodes, rounds = self._read_parameters(), 1 if count is None else count
-        if rounds > 1 and self.is_faultless and not self.distributed:
+        if rounds > 1 and self.merges_rounds:
+            assert isinstance(nodes, ExactNodes)
             self.aggregate()
             self.shared["message"] = nodes.run(self.shared["residual"], rounds)
             self.shared["round"] += rounds
@@ -176,8 +183,25 @@ class CoCoA(LeastSquaresOptimizer):
                 self.aggregate()
                 self.local_step(nodes)
                 self.shared["round"] += 1
+        self._take_weights(nodes)
+
+    def _take_weights(self, nodes: Nodes) -> None:
         self._write(nodes.weights())
         self.shared["weights"] = self._weights()
+
+    def step_through(self, counts: Sequence[int]) -> Snapshots:
+        """Like `step(count=counts[-1])`, but it returns the weights after each of the ascending
+        `counts` of rounds, with the blocks joined. That costs little more than the last alone."""
+        require(self.merges_rounds, "step_through needs a faultless network in one process.")
+        require(len(self.blocks), "Call set_problem(features, targets) before step_through().")
+        with torch.no_grad():
+            nodes = self._read_parameters()
+            assert isinstance(nodes, ExactNodes)
+            self.aggregate()
+            self.shared["message"], weights = nodes.run_through(self.shared["residual"], counts)
+            self.shared["round"] += counts[-1]
+            self._take_weights(nodes)
+        return weights
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
         super().load_state_dict(state_dict)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import inspect
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -27,6 +28,8 @@ class LeastSquaresOptimizer(torch.optim.Optimizer):
 
     blocks: Sequence[Tensor] = ()  # of A, each (trials, rows, its features)
     targets: Tensor  # (trials, rows, outputs)
+    # torch wraps this method to hide it from its compiler, which takes over a second to import.
+    add_param_group = inspect.unwrap(torch.optim.Optimizer.add_param_group)
 
     def set_problem(
         self, features: Tensor | Sequence[Tensor], targets: Tensor, *, copy: bool = True
