@@ -34,5 +34,6 @@ def build(experiment: Experiment, trial: int = 0, task: int = 0) -> tuple[Net, D
     point = experiment.resolve()
     require(isinstance(trial, Integral) and trial >= 0, f"trial={trial} must be 0, 1, 2, ….")
     require(task in range(point.tasks), f"task={task} must be below tasks={point.tasks}.")
+    require(point.ensemble == 1, "build gives one module, and not an ensemble. Remove ensemble.")
     point.data.prepare()
     return lightning_for(point).build(Workspace([point], (int(trial),)), task)

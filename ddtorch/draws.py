@@ -40,6 +40,7 @@ class Draws:
     device: str = "cpu"
     task: int = 0
     tasks: int = 1
+    member: int = 0  # of an ensemble
 
     @property
     def across_tasks(self) -> Draws:
@@ -48,8 +49,9 @@ class Draws:
 
     def generators(self, name: str, part: int = 0) -> list[np.random.Generator]:
         stream = zlib.crc32(name.encode())
+        rest = [stream, self.task, part, *[self.member] * bool(self.member)]
         return [
-            np.random.default_rng(np.array([self.seed, trial, stream, self.task, part], np.uint32))
+            np.random.default_rng(np.array([self.seed, trial, *rest], np.uint32))
             for trial in self.trials
         ]
 

@@ -12,13 +12,14 @@ from ddtorch.data import Data, as_data
 from ddtorch.errors import InputError
 from ddtorch.fingerprints import fingerprint
 from ddtorch.identity import point_id
-from ddtorch.models import FeatureModel, Linear, Model, Setup
+from ddtorch.models import FeatureModel, Linear, LinearModel, Model, Setup
 from ddtorch.plot_settings import Plot
 from ddtorch.settings import Options, Settings, imported, own_code, plain, require, schema, setting
 from ddtorch.solvers import Solver
 
 _COUNT = 2**31 - 1
 _UNUSED = {
+    "width": 1,
     "fake_features": 0,
     "intercept": False,
     "loo": False,
@@ -69,6 +70,10 @@ class Experiment(Settings):
     search: bool = setting(
         False, "on a table, choose the model first and run only its curves", identity=False
     )
+    ensemble: int = setting(
+        1, "fits averaged, each with its own features or initial weights", least=1, most=10_000
+    )
+    diagnostics: bool = setting(False, "add effective parameters and the smallest singular value")
     bias_variance: bool = setting(False, "add the measured and predicted bias and variance")
     theory: bool = setting(True, "add `theory_mse` where a formula applies")
     confidence: float = setting(0.95, "probability with which bounds hold", above=0, most=0.999999)
@@ -99,9 +104,10 @@ def resolved(values: dict[str, Any]) -> Point:
     data: Data = values.get("data") or model.default_data()
     solver = values.get("solver") or imported(model.default_solver, "solver")()
     is_table = data.fitted_to_sample
+    has_loo = model.can_leave_one_out and values.get("ensemble", 1) == 1
     defaults = {
         "intercept": is_table and "intercept" not in model.lacks,
-        "loo": is_table and isinstance(model, FeatureModel) and "loo" not in solver.lacks,
+        "loo": is_table and has_loo and "loo" not in solver.lacks,
     }
     if values.get("width") is None:
         defaults["width"] = model.default_width(data)  # type: ignore[assignment]
@@ -157,6 +163,7 @@ class Point(Experiment, Setup):
 
     def _check_options(self) -> None:
         single = self.tasks == 1
+        is_least_squares = isinstance(self.model, LinearModel) and self.model.loss == "squared"
         if self.loo or self.ridge == "loo":
             require(
                 single and "loo" not in self.solver.lacks,
@@ -174,11 +181,34 @@ class Point(Experiment, Setup):
             )
         if self.pool:
             require(single and not self.data.label_noise, "pool needs one task and no label noise.")
+            require(is_least_squares, "pool predicts the squared loss only. Remove it.")
+            least = self.model.least_pool(self)
+            rule = "above the smaller of data.n and" if self.model.pools_kernel(self) else "twice"
             require(
-                2 * self.width <= self.pool <= self.source.pool_rows,
-                f"pool={self.pool} must lie between twice width={self.width} and the "
+                least <= self.pool <= self.source.pool_rows,
+                f"pool={self.pool} must lie between {least:,} ({rule} the width) and the "
                 f"{self.source.pool_rows:,} samples that the data has.",
             )
+        if self.ensemble > 1:
+            require(
+                self.model.is_random,
+                f"ensemble={self.ensemble} averages over random features or initial weights, and "
+                f"model={self.model.label()} has none. Use model=rff, relu or mlp.",
+            )
+            require(
+                single and not (self.fake_features or self.loo or self.diagnostics),
+                "ensemble needs one task, and no fake_features, loo or diagnostics.",
+            )
+            require(
+                self.solver.process_count == 1 and self.solver.algorithm != "fit",
+                "ensemble needs one process, and a solver that returns its fitted model.",
+            )
+        fits_ridge = self.solver.algorithm != "predict" and self.solver.penalty(self) is not None
+        require(
+            not self.diagnostics or (is_least_squares and single and fits_ridge),
+            "diagnostics=true needs a fit that is linear in y: a linear or kernel model under the "
+            "squared loss, with one task and solver=exact, gd or sgd.",
+        )
         require(
             not self.plot.fits
             or (isinstance(self.model, FeatureModel) and self.source.inputs == 1),

@@ -101,6 +101,17 @@ def checked_archive(path: Path, mend: str) -> Iterator[BinaryIO]:
             raise DamagedFile(f"{path} is damaged. {mend}") from error
 
 
+def on_cpu(value: Any) -> Any:
+    """Compact CPU copies: saving a view would write all the memory behind it."""
+    if isinstance(value, dict):
+        return {key: on_cpu(item) for key, item in value.items()}
+    return (
+        value.detach().cpu().clone(memory_format=torch.contiguous_format)
+        if torch.is_tensor(value)
+        else value
+    )
+
+
 def save_tensors(content: dict[str, Any], path: Path) -> None:
     """Write tensors and plain values, as a zip archive with a checksum of each member."""
     wanted = torch.serialization.get_crc32_options()

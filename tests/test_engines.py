@@ -11,12 +11,14 @@ from numpy.testing import assert_allclose
 from ddtorch import Experiment, InputError, sweep
 from ddtorch.data import Digits, Gaussian, Wave
 from ddtorch.engines.choice import FAST
-from ddtorch.models import MLP, NTK, RFF, Forest, Frozen, Legendre, ReLU
+from ddtorch.models import MLP, NTK, RFF, Forest, Frozen, Kernel, Legendre, Linear, ReLU
 from ddtorch.solvers import GD, LMMSE, SGD, CoCoA, Exact
 
 DIGITS = Digits(n=20, n_test=25)
 LINE = Gaussian(n=14, dim=30, targets=2, n_test=20, covariance="autoregressive")
 FEW = Gaussian(n=11, dim=3, n_test=20)
+SIGNS = Gaussian(n=30, dim=4, n_test=20, task="classification")
+LOGISTIC = RFF(loss="cross_entropy")
 NET = MLP(dtype="float64")
 STEP = {"schedule": "StepLR", "schedule_options": {"step_size": 2}}
 
@@ -31,6 +33,15 @@ CASES = [
     case("exact", data=LINE, solver=LMMSE(prior=0.1)),
     case("exact", [25], data=LINE, solver=Exact(), tasks=2),
     case("exact", [3], model=NTK(network=deep_net), data=FEW, solver=Exact(), ridge=0.1),
+    case("kernel", [1], model=Kernel(), data=DIGITS, ridge="loo", intercept=True),
+    case("kernel", [1], model=Kernel(kernel="ntk"), data=LINE, trials=2),
+    case("steps", [1], model=Kernel(kernel="laplace"), data=FEW, solver=SGD(epochs=4)),
+    case("newton", [2], model=Linear(loss="cross_entropy"), data=SIGNS, solver=Exact()),
+    case("steps", model=LOGISTIC, data=SIGNS, solver=SGD(epochs=5, batch_size=7), ridge=0.3),
+    case("steps", model=LOGISTIC, data=DIGITS, solver=GD(epochs=5), intercept=True, trials=2),
+    case("steps", [9], model=LOGISTIC, data=SIGNS, solver=GD(epochs=3, optimizer="LBFGS", lr=0.1)),
+    case("exact", model=RFF(), data=DIGITS, solver=Exact(), ensemble=3, intercept=True, trials=2),
+    case("stack", [4], model=NET, data=DIGITS, solver=SGD(epochs=3, batch_size=7), ensemble=2),
     case("leap", model=Legendre(), data=Wave(n=12, n_test=30)),
     case("leap", model=ReLU(), data=DIGITS, solver=GD(epochs=9), ridge=0.1, fake_features=2),
     case("leap", [5], model=Cosines(), data=Wave(n=12, n_test=30), solver=GD(epochs=10**5)),

@@ -44,7 +44,7 @@ def test_the_kernel_is_the_limit_of_the_features(model):
     features = model.features(inputs, model.draw(problem, 0, 40_000))[0]
     products = features[:, None] * features
     assert (
-        (products.mean(2) - model.kernel(problem, inputs, inputs)[0]).abs()
+        (products.mean(2) - model.limit(problem).between(inputs, inputs)[0]).abs()
         < 4 * products.std(2) / 200
     ).all()
 

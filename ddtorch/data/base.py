@@ -107,6 +107,7 @@ class Data(Settings):
 
     prefix: ClassVar[str] = "data."
     has_truth: ClassVar[bool] = False
+    is_synthetic: ClassVar[bool] = False  # each trial draws a law of its own
     fitted_to_sample: ClassVar[bool] = False  # preprocessing depends on the training rows
 
     n: int | tuple[int, ...] | None = setting(
@@ -135,6 +136,11 @@ class Data(Settings):
     def augmentation(self) -> Augmentation | None:
         """How a network's training batches are varied from epoch to epoch."""
         return None
+
+    @property
+    def is_standard_normal(self) -> bool:
+        """Whether the inputs are independent N(0, 1) numbers, under a linear teacher."""
+        return False
 
     @property
     def test_rows(self) -> int:

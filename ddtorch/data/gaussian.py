@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from dataclasses import dataclass, replace
 from functools import lru_cache
-from typing import Literal
+from typing import ClassVar, Literal
 
 import numpy as np
 
@@ -29,6 +29,8 @@ class Gaussian(Data):
     >>> tuple(problem.targets.shape)  # (trials, samples, classes)
     (1, 5, 2)
     """
+
+    is_synthetic: ClassVar[bool] = True
 
     dim: int | None = setting(400, "true features; null follows width", least=1, most=10**7)
     signal: float = setting(1.0, "‖x‖² of each output", least=0)
@@ -76,6 +78,10 @@ class Gaussian(Data):
     @property
     def has_truth(self) -> bool:  # type: ignore[override]
         return not self.has_classes
+
+    @property
+    def is_standard_normal(self) -> bool:
+        return self.covariance == "identity" and self.entries == "normal"
 
     @property
     def inputs(self) -> int:

@@ -6,8 +6,12 @@ from collections.abc import Sequence
 from typing import TypeVar
 
 from ddtorch.engines.base import Engine
+from ddtorch.engines.classifier_descent import ClassifierLightning, ClassifierStepsEngine
+from ddtorch.engines.classifiers import NewtonEngine
 from ddtorch.engines.custom import OwnFitEngine, OwnTrainEngine
-from ddtorch.engines.exact import ExactEngine, PredictEngine
+from ddtorch.engines.ensemble import EnsembleEngine, ExactEnsembleEngine
+from ddtorch.engines.exact import ExactEngine, PredictEngine, is_ridge
+from ddtorch.engines.kernel import KernelEngine
 from ddtorch.engines.lanes import LanesEngine
 from ddtorch.engines.leap import LeapEngine
 from ddtorch.engines.lightning import LightningEngine, LinearLightning, NetworkLightning
@@ -23,7 +27,10 @@ Kind = TypeVar("Kind", bound=Engine)
 
 _LINEAR = (ExactEngine(), LeapEngine(), StepsEngine(), RoundsEngine())
 FAST: tuple[Engine, ...] = (
+    KernelEngine(),
     *_LINEAR,
+    NewtonEngine(),
+    ClassifierStepsEngine(),
     StackEngine(),
     LanesEngine(),
     LoopEngine(),
@@ -32,7 +39,11 @@ FAST: tuple[Engine, ...] = (
     OwnTrainEngine(),
     OwnFitEngine(),
 )
-LIGHTNING: tuple[LightningEngine, ...] = (*map(LinearLightning, _LINEAR), NetworkLightning())
+LIGHTNING: tuple[LightningEngine, ...] = (
+    *map(LinearLightning, _LINEAR),
+    ClassifierLightning(),
+    NetworkLightning(),
+)
 
 
 def _first(engines: Sequence[Kind], point: Point, trouble: str) -> Kind:
@@ -47,6 +58,9 @@ def lightning_for(point: Point) -> LightningEngine:
 
 
 def engine_for(point: Point) -> Engine:
-    if point.uses_trainer:
-        return lightning_for(point)
-    return _first(FAST, point, "cannot train on this model.loss. Use model.loss=squared.")
+    trouble = "cannot train on this model.loss. Use solver=exact, gd or sgd, or model.loss=squared."
+    engine = lightning_for(point) if point.uses_trainer else _first(FAST, point, trouble)
+    if point.ensemble == 1 or engine == PredictEngine():
+        return engine
+    shares = engine == ExactEngine() and is_ridge(point)
+    return ExactEnsembleEngine(engine) if shares else EnsembleEngine(engine)

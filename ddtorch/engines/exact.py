@@ -119,9 +119,9 @@ class PredictEngine(ExactEngine):
 
     def check(self, point: Point) -> None:
         require(
-            point.theory and (point.pool or point.knows_truth),
+            point.theory and (point.pool or point.model.has_formula(point)),
             "solver=predict has nothing to predict from. Set pool=…, "
-            "or use model=linear on data=gaussian.",
+            "or use model=linear, rff, relu or kernel on data=gaussian.",
         )
 
     def memory(self, points: Sequence[Point], trials: int) -> int:

@@ -16,6 +16,7 @@ from ddtorch.linalg.memory import Footprint
 from ddtorch.linalg.spectrum import SQUARE
 from ddtorch.linalg.system import chunk_size
 from ddtorch.models import LinearModel
+from ddtorch.models.kernel import pool_size
 
 _SNAPSHOTS = 20
 
@@ -154,7 +155,13 @@ def overlay_entries(points: Sequence[Point], trials: int, fitting: int) -> int:
         peaks.append(3 * trials * lead.n**2)
     if lead.bias_variance:
         peaks.append(2 * sizes.matrix + 2 * sizes.square)
-    if lead.theory and lead.pool:
+    if lead.diagnostics:
+        test = trials * lead.source.test_rows * min(lead.n, lead.params)
+        peaks.append(sizes.spectrum() + sizes.matrix + 2 * test)
+    if lead.theory and lead.pool and lead.model.pools_kernel(lead):
+        size = pool_size(lead.pool, lead.model.least_pool(lead) - 1)
+        peaks.append(size * (5 * size + lead.source.inputs))
+    elif lead.theory and lead.pool:
         samples = lead.source.with_samples(lead.pool).memory()
         block = 2 * min(lead.pool, 2048) * lead.width
         peaks.append(trials * (samples + lead.model.memory(lead) + block + 4 * lead.width**2))

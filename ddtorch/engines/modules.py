@@ -24,9 +24,7 @@ def batches(
     """The training batches of this size, in the sweep's order, and the test batches."""
     assert isinstance(setup.model, TrainedModel)
     rows, held = problem.inputs.rows, setup.model.held
-    shuffles = Shuffles(
-        Draws(problem.draws.seed, problem.draws.trials, problem.draws.device), rows, visit
-    )
+    shuffles = Shuffles(problem.draws.across_tasks, rows, visit)
     train = Batches(
         held(problem, setup, test=False), rows, size or rows, shuffles, problem.data.augmentation
     )

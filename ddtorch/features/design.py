@@ -57,6 +57,12 @@ class Design:
             return weights[:, :real], weights[:, real:]
         return weights[:, self.fakes :], weights[:, : self.fakes]
 
+    def first_bias(self, weights: torch.Tensor) -> torch.Tensor:
+        """The first trial's (outputs,) intercept, for (trials, features, 1, outputs) weights."""
+        if self.means is None or self.offset is None:
+            return weights.new_zeros(weights.shape[3])
+        return self.offset[0, 0] - self.means.times(weights)[0, 0, 0]
+
     def with_intercept(self) -> Design:
         """Centre on the training rows, which fits an intercept without penalising it."""
         trials, rows, count = self.train.trials, self.train.rows, self.train.count

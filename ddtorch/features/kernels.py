@@ -8,12 +8,15 @@ from __future__ import annotations
 
 import math
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import ClassVar
 
 import numpy as np
 
+from ddtorch import theory
 from ddtorch.lazy import torch
 
+KERNELS = ("gaussian", "laplace", "relu", "ntk")
 # A square root or an arc cosine would blow up rounding at this level to 1e-7, so that a sample
 # no longer matched its own copy.
 _ROUNDING = 1e-14
@@ -32,6 +35,10 @@ class KernelFunction:
     ) -> torch.Tensor:
         """k from ‖z‖², ‖z′‖² and zᵀz′. The first two broadcast; `products` may be overwritten."""
         raise NotImplementedError
+
+    def tail_dimension(self, dim: int) -> int:
+        """The dimension by which `theory.near_gaussian` should judge it, on N(0, I) inputs."""
+        return dim
 
     def profile(self, left: np.ndarray, right: np.ndarray, products: np.ndarray) -> np.ndarray:
         """`of_products` for NumPy arrays."""
@@ -53,7 +60,8 @@ class KernelFunction:
 def _squared_distances(
     left: torch.Tensor, right: torch.Tensor, products: torch.Tensor
 ) -> torch.Tensor:
-    return products.mul_(-2).add_(left).add_(right)
+    squared = products.mul_(-2).add_(left).add_(right)
+    return squared.masked_fill_(squared < 2 * _ROUNDING * left, 0)
 
 
 def _angles(
@@ -79,11 +87,14 @@ class GaussianKernel(KernelFunction):
     shift_invariant: ClassVar[bool] = True
     bandwidth: float
 
+    def tail_dimension(self, dim: int) -> int:
+        """A wide kernel is nearly a polynomial, whose tails are as heavy as in a third as many."""
+        return dim if self.bandwidth**2 <= 2 * dim else dim // 3
+
     def of_products(
         self, left: torch.Tensor, right: torch.Tensor, products: torch.Tensor
     ) -> torch.Tensor:
         squared = _squared_distances(left, right, products)
-        squared.masked_fill_(squared < 2 * _ROUNDING * left, 0)
         # The floor keeps out subnormal numbers, which slow every later product.
         return squared.mul_(-0.5 / self.bandwidth**2).clamp_(min=-200).exp_()
 
@@ -104,7 +115,6 @@ class LaplaceKernel(KernelFunction):
         self, left: torch.Tensor, right: torch.Tensor, products: torch.Tensor
     ) -> torch.Tensor:
         squared = _squared_distances(left, right, products)
-        squared.masked_fill_(squared < 2 * _ROUNDING * left, 0)
         return squared.sqrt_().div_(-self.bandwidth).clamp_(min=-200).exp_()
 
 
@@ -113,7 +123,8 @@ class ReLUKernel(KernelFunction):
     """E[φ(wᵀz)φ(wᵀz′)] for w ~ N(0, variance · I): the arc-cosine kernel of Cho and Saul (2009),
     variance · ‖z‖‖z′‖(sin θ + (π − θ)cos θ)/(2π). φ is ReLU, or with `absolute` it is |·|.
 
-    Directions on the unit sphere of d dimensions give the same kernel, with variance 1/d.
+    Directions on the unit sphere of d dimensions give the same kernel, with variance 1/d. A
+    `constant` is one more entry of every input, which gives the units a bias.
 
     >>> ReLUKernel(2.0)(torch.eye(2), torch.eye(2))[0]
     tensor([1.0000, 0.3183])
@@ -121,10 +132,13 @@ class ReLUKernel(KernelFunction):
 
     variance: float
     absolute: bool = False
+    constant: float = 0.0
 
     def of_products(
         self, left: torch.Tensor, right: torch.Tensor, products: torch.Tensor
     ) -> torch.Tensor:
+        if extra := self.constant**2:
+            left, right, products = left + extra, right + extra, products.add_(extra)
         overlap, across = _angles(left, right, products)
         twice = across.addcmul_(overlap, products)
         # |g| = 2 relu(g) − g
@@ -149,3 +163,42 @@ class TangentKernel(KernelFunction):
     ) -> torch.Tensor:
         overlap, across = _angles(left, right, products)
         return across.addcmul_(overlap, products.mul_(2).add_(1)).add_(1)
+
+
+def named_kernel(
+    name: str, inputs: int, bandwidth: float | None = None, bias: float = 0.0
+) -> KernelFunction:
+    """One of `KERNELS`, or "abs", for inputs of this dimension. The first two take a bandwidth,
+    and "relu" and "abs" a bias: the constant that their features append to each input."""
+    if name in ("gaussian", "laplace"):
+        assert bandwidth is not None
+        return GaussianKernel(bandwidth) if name == "gaussian" else LaplaceKernel(bandwidth)
+    if name == "ntk":
+        return TangentKernel()
+    return ReLUKernel(1 / (inputs + bool(bias)), name == "abs", bias)
+
+
+@lru_cache(maxsize=16)
+def isotropic_modes(kernel: KernelFunction, dim: int, intercept: bool) -> theory.Modes:
+    """The kernel's spectrum on standard normal inputs."""
+    return theory.kernel_modes(kernel.profile, dim, intercept)
+
+
+@dataclass(frozen=True)
+class Limit:
+    """The kernel machine that a model is, or tends to, on one problem.
+
+    It fits y − `shift` with `gain` times the kernel of the inputs less `origin`. A gain is the
+    same as dividing the penalty by it, so `between` leaves it out.
+    """
+
+    kernel: KernelFunction
+    origin: torch.Tensor | None = None
+    shift: torch.Tensor | float = 0.0
+    gain: float = 1.0
+
+    def between(self, left: torch.Tensor, right: torch.Tensor) -> torch.Tensor:
+        """(…, rows, columns), for inputs of shape (…, rows, d) and (…, columns, d)."""
+        if self.origin is not None:
+            left, right = left - self.origin, right - self.origin
+        return self.kernel(left, right)

@@ -11,6 +11,8 @@ import math
 from ddtorch.draws import Draws
 from ddtorch.lazy import torch
 
+BANDWIDTH_ROWS = 256  # from which a module takes its default bandwidth
+
 
 def affine(inputs: torch.Tensor, drawn: torch.Tensor) -> torch.Tensor:
     """wᵀz + b for (rows, inputs) z and (inputs + 1, features) `drawn`, whose last row is b."""

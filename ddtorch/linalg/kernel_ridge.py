@@ -70,6 +70,11 @@ class KernelSpectrum:
         shifted = self.values[..., None] + ridges[:, None]
         return torch.where(shifted > self.cutoff[..., None], 1 / shifted, 0)
 
+    def inverse_root(self) -> torch.Tensor:
+        """The symmetric K^(−1/2), without the dropped modes: (trials, samples, samples)."""
+        halves = self.inverse(torch.zeros_like(self.cutoff)).sqrt()
+        return self.vectors @ (halves * self.vectors.mT)
+
     def fit(self, y: torch.Tensor, ridges: torch.Tensor, loo: bool = False) -> KernelFits:
         """One fit for each of the (trials, fits) penalties."""
         inverse, projected = self.inverse(ridges), (self.vectors.mT @ y)[:, :, None]

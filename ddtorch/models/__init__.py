@@ -6,6 +6,7 @@ These are settings. The Lightning modules that they stand for are in `ddtorch.nn
 from ddtorch.models.base import Model, Setup
 from ddtorch.models.bases import Legendre, Linear
 from ddtorch.models.convolutional import CNN, ResNet
+from ddtorch.models.kernel import Kernel
 from ddtorch.models.linear import FeatureModel, LinearModel
 from ddtorch.models.linearised import NTK, Frozen
 from ddtorch.models.mlp import MLP
@@ -22,6 +23,7 @@ __all__ = [
     "FeatureModel",
     "Forest",
     "Frozen",
+    "Kernel",
     "Legendre",
     "Linear",
     "LinearModel",

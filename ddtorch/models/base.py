@@ -87,6 +87,7 @@ class Model(Settings):
     # Top-level keys that it cannot honour.
     lacks: ClassVar[tuple[str, ...]] = ("intercept", "loo", "pool", "tasks")
     uses_inputs_as_they_are: ClassVar[bool] = False
+    has_width: ClassVar[bool] = True
     takes_augmentation: ClassVar[bool] = False
 
     def default_width(self, data: Data) -> int:
@@ -109,6 +110,27 @@ class Model(Settings):
 
     def check(self, setup: Setup) -> None:
         """Refuse what this model cannot do."""
+
+    @property
+    def is_random(self) -> bool:
+        """Whether it draws features or initial weights, which an ensemble's members redraw."""
+        return False
+
+    @property
+    def can_leave_one_out(self) -> bool:
+        """Whether `loo_mse` comes with the fit, which makes it the default for tables."""
+        return False
+
+    def has_formula(self, setup: Setup) -> bool:
+        """Whether the data's own law predicts its error, with no pool."""
+        return setup.knows_truth
+
+    def pools_kernel(self, setup: Setup) -> bool:
+        """Whether a pool predicts its risk through a kernel, or else through features' moments."""
+        return False
+
+    def least_pool(self, setup: Setup) -> int:
+        return 2 * setup.width
 
     @property
     def depends_on_sweep(self) -> bool:

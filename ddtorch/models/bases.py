@@ -38,6 +38,10 @@ class Linear(FeatureModel):
     def widest(self, data: Data) -> int | None:
         return data.inputs if data.nested_in_width else None
 
+    def has_formula(self, setup: Setup) -> bool:
+        data, is_plain = setup.source, setup.tasks == 1 and not setup.intercept
+        return setup.knows_truth or (data.is_standard_normal and data.has_classes and is_plain)
+
     def check(self, setup: Setup) -> None:
         super().check(setup)
         inputs = setup.source.inputs

@@ -11,6 +11,8 @@ from ddtorch.features.design import Design, side_by_side
 from ddtorch.lazy import torch
 from ddtorch.linalg.columns import Columns
 from ddtorch.models.base import DescentDefaults, Setup, State, TrainedModel
+from ddtorch.scores.losses import LOSSES
+from ddtorch.settings import require
 
 if TYPE_CHECKING:
     from ddtorch.nn import FeatureNet
@@ -18,11 +20,33 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True, kw_only=True)
 class LinearModel(TrainedModel):
-    """A model that predicts A x, for a matrix A that it makes of the data: its design."""
+    """A model that predicts A x, for a matrix A that it makes of the data: its design.
+
+    >>> from ddtorch.data import Digits
+    >>> from ddtorch.draws import Draws
+    >>> from ddtorch.models import RFF
+    >>> design = RFF().design(Digits(n=30).sample(Draws(0, (0,))), width=50, fakes=0)
+    >>> tuple(design.train.whole().shape)  # (trials, samples, features)
+    (1, 30, 50)
+    """
 
     descent: ClassVar[DescentDefaults] = DescentDefaults(10_000, 1000, 32, 0.0)
     nested: ClassVar[bool] = False  # whether smaller models use a corner of the design
     holds_design: ClassVar[bool] = True  # whether a small design is made once and kept
+
+    @property
+    def can_leave_one_out(self) -> bool:
+        return self.loss == "squared"
+
+    def check(self, setup: Setup) -> None:
+        super().check(setup)
+        if self.loss != "squared":
+            require(
+                not setup.loo and isinstance(setup.ridge, float),
+                f"model.loss={self.loss} has no leave-one-out and no tuned penalty. Give ridge a "
+                "number and remove loo, or use model.loss=squared.",
+            )
+            require(setup.tasks == 1, f"model.loss={self.loss} needs tasks=1 on a linear model.")
 
     def rows(self, setup: Setup) -> int:
         """Of the training design."""
@@ -73,6 +97,16 @@ class FeatureModel(LinearModel):
         """Unscaled (trials, rows, features), for (trials or 1, rows, inputs) and their draws."""
         raise NotImplementedError
 
+    @property
+    def is_random(self) -> bool:
+        own = type(self)
+        return own.draw is not FeatureModel.draw or own.drawn is not FeatureModel.drawn
+
+    def keeps_features_of(self, base: type[FeatureModel]) -> bool:
+        """Whether a subclass has left its base's features alone, and with them its kernel."""
+        names = "draw", "drawn", "features", "scale", "design"
+        return all(getattr(type(self), name) is getattr(base, name) for name in names)
+
     def drawn(self, problem: Problem, width: int) -> Columns:
         shape = len(problem.targets), problem.inputs.count, width
         return Columns(partial(self.draw, problem), shape)
@@ -120,9 +154,7 @@ class FeatureModel(LinearModel):
         return self.net(drawn, problem.inputs.count, outputs, setup.fake_features, **options)
 
     def export(self, design: Design, width: int, weights: torch.Tensor) -> State:
-        bias = weights.new_zeros(weights.shape[3])
-        if design.means and design.offset is not None:
-            bias = design.offset[0, 0] - design.means.times(weights)[0, 0, 0]
+        bias = design.first_bias(weights)
         real, fake = (part[0, :, 0] for part in design.split(weights))
         drawn = self.drawn(design.problem, width).whole()[0]
         return {"drawn": drawn, "weights": real, "fake_weights": fake, "bias": bias}
@@ -134,8 +166,8 @@ class FeatureModel(LinearModel):
             lambda start, stop: self.features(inputs[None], drawn[..., start:stop]),
             (1, len(inputs), len(weights)),
         )
-        predictions: torch.Tensor = columns.times(weights[None, :, None])[0, :, 0] + state["bias"]
-        return predictions
+        outputs = columns.times(weights[None, :, None])[0, :, 0] + state["bias"]
+        return LOSSES[self.loss].predictions(outputs)
 
     def restore(self, state: State, inputs: int) -> FeatureNet:
         real = state["weights"]

@@ -7,13 +7,15 @@ from typing import TYPE_CHECKING, Any, ClassVar
 
 from ddtorch.data import Data, Problem
 from ddtorch.features.design import Design
+from ddtorch.features.kernels import Limit, ReLUKernel, TangentKernel
 from ddtorch.features.random import activated, affine
 from ddtorch.features.two_layer import DEFAULT_ACTIVATION, Activation, Frame, first_layer
 from ddtorch.lazy import torch
 from ddtorch.linalg.columns import Columns
 from ddtorch.models.architecture import Architecture
 from ddtorch.models.base import Setup, State
-from ddtorch.models.linear import FeatureModel, LinearModel
+from ddtorch.models.kernel import FiniteKernelModel, Sample
+from ddtorch.models.linear import FeatureModel
 from ddtorch.settings import require, setting
 
 if TYPE_CHECKING:
@@ -21,7 +23,7 @@ if TYPE_CHECKING:
 
 
 @dataclass(frozen=True, kw_only=True)
-class NTK(Architecture, LinearModel):
+class NTK(Architecture, FiniteKernelModel):
     """The network of `MLP`, linearised at its initial weights: f(θ₀) + J(θ − θ₀).
 
     The Jacobian J has one row for each sample and output, and the fitted weights are θ − θ₀.
@@ -54,6 +56,25 @@ class NTK(Architecture, LinearModel):
             setup.source.outputs == 1 or not (setup.loo or setup.ridge == "loo"),
             "Leave-one-out with model=ntk needs data with one output.",
         )
+        require(self.loss == "squared", f"model=ntk cannot use model.loss={self.loss}. Remove it.")
+
+    @property
+    def is_random(self) -> bool:
+        return True
+
+    @property
+    def can_leave_one_out(self) -> bool:
+        return False
+
+    @property
+    def has_kernel(self) -> bool:
+        """With Glorot weights, tanh units become linear as the net widens."""
+        return self.is_two_layer and self.activation == "relu"
+
+    def limit(self, problem: Problem) -> Limit:
+        frame = Frame.of(problem, 0)
+        gain = (self.output_scale or 1.0) * float(frame.spread[0])
+        return Limit(TangentKernel(), frame.centre, frame.shift, gain**2)
 
     def tangent(
         self,
@@ -111,7 +132,7 @@ class NTK(Architecture, LinearModel):
 
 
 @dataclass(frozen=True, kw_only=True)
-class Frozen(FeatureModel):
+class Frozen(FiniteKernelModel, FeatureModel):
     """The hidden units that `MLP` starts from, with only the output layer fitted.
 
     >>> from ddtorch import sweep
@@ -129,6 +150,18 @@ class Frozen(FeatureModel):
 
     def memory(self, setup: Setup) -> int:
         return setup.width * setup.source.inputs
+
+    @property
+    def has_kernel(self) -> bool:
+        return self.activation == "relu" and self.keeps_features_of(Frozen)
+
+    def limit(self, problem: Problem) -> Limit:
+        return Limit(ReLUKernel(2.0), Frame.of(problem, 0).centre)
+
+    def sample(self, setup: Setup) -> Sample | None:
+        """Glorot weights have the variance 2/(inputs + width)."""
+        gain = setup.width / (setup.source.inputs + setup.width)
+        return None if setup.fake_features else Sample(setup.width, gain)
 
     def drawn(self, problem: Problem, width: int) -> Columns:
         weights = first_layer(problem.draws, problem.inputs.count, width)

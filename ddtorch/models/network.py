@@ -61,6 +61,10 @@ class NetworkModel(TrainedModel):
         )
 
     @property
+    def is_random(self) -> bool:
+        return True
+
+    @property
     def trained_before(self) -> tuple[int, ...]:
         """The widths that are trained first, each from the last one's weights."""
         return ()

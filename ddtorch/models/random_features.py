@@ -7,23 +7,30 @@ from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
 
-from ddtorch.data import MNIST, Data, Problem
-from ddtorch.data.covariance import arc_cosine
+from ddtorch import theory
+from ddtorch.data import Data, Problem
 from ddtorch.features import random
+from ddtorch.features.kernels import GaussianKernel, Limit, named_kernel
 from ddtorch.lazy import torch
 from ddtorch.models.base import Setup
+from ddtorch.models.kernel import (
+    BANDWIDTH,
+    FiniteKernelModel,
+    Sample,
+    bias_constant,
+    default_bandwidth,
+    needs_bias,
+)
 from ddtorch.models.linear import FeatureModel
-from ddtorch.settings import require, setting
+from ddtorch.settings import setting
 
 if TYPE_CHECKING:
     from ddtorch.nn import FeatureNet
 
 
 @dataclass(frozen=True, kw_only=True)
-class RandomFeatures(FeatureModel):
+class RandomFeatures(FiniteKernelModel, FeatureModel):
     """Every column, fake ones included, is scaled by 1/√p."""
-
-    kernel_limit: bool = setting(False, "also fit the infinite-width kernel, as a reference line")
 
     def scale(self, params: int) -> float:
         return float(params**-0.5)
@@ -31,16 +38,8 @@ class RandomFeatures(FeatureModel):
     def memory(self, setup: Setup) -> int:
         return setup.width * setup.source.inputs
 
-    def check(self, setup: Setup) -> None:
-        super().check(setup)
-        require(
-            not self.kernel_limit or (setup.tasks == 1 and isinstance(setup.ridge, float)),
-            "model.kernel_limit needs one task and a number for ridge.",
-        )
-
-    def kernel(self, problem: Problem, left: torch.Tensor, right: torch.Tensor) -> torch.Tensor:
-        """The limit of the features' inner products: (T, rows of left, rows of right)."""
-        raise NotImplementedError
+    def sample(self, setup: Setup) -> Sample | None:
+        return None if setup.fake_features else Sample(setup.width)
 
     @property
     def net_arguments(self) -> dict[str, Any] | None:
@@ -72,14 +71,10 @@ class RFF(RandomFeatures):
     50
     """
 
-    bandwidth: float | None = setting(
-        None, "null: 5 on MNIST, else half the median distance between inputs", above=0
-    )
+    bandwidth: float | None = setting(None, BANDWIDTH, above=0)
 
     def _bandwidth(self, problem: Problem) -> float:
-        if self.bandwidth or type(problem.data) is MNIST:
-            return self.bandwidth or 5.0
-        return random.median_bandwidth(problem.typical_inputs)
+        return self.bandwidth or default_bandwidth(problem)
 
     @property
     def net_arguments(self) -> dict[str, Any] | None:
@@ -97,9 +92,12 @@ class RFF(RandomFeatures):
     def features(self, inputs: torch.Tensor, drawn: torch.Tensor) -> torch.Tensor:
         return random.fourier(inputs, drawn)
 
-    def kernel(self, problem: Problem, left: torch.Tensor, right: torch.Tensor) -> torch.Tensor:
-        distances = torch.cdist(left, right).div_(self._bandwidth(problem))
-        return distances.square_().mul_(-0.5).exp_()
+    @property
+    def has_kernel(self) -> bool:
+        return self.keeps_features_of(RFF)
+
+    def limit(self, problem: Problem) -> Limit:
+        return Limit(GaussianKernel(self._bandwidth(problem)))
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -118,22 +116,11 @@ class ReLU(RandomFeatures):
     bias: bool | None = setting(None, "give φ an offset; null: on tables, and on one input")
 
     def has_bias(self, data: Data) -> bool:
-        """By default, data with a known law keeps the plain features that its theory assumes."""
-        by_default = data.fitted_to_sample or (data.inputs == 1 and not data.has_truth)
-        return by_default if self.bias is None else self.bias
+        return needs_bias(data) if self.bias is None else self.bias
 
     def _constant(self, problem: Problem) -> float:
         """The entry appended to z, or 0 for none."""
-        if not self.has_bias(problem.data):
-            return 0.0
-        return float(problem.typical_inputs.square().sum(1).mean().sqrt()) or 1.0
-
-    def check(self, setup: Setup) -> None:
-        super().check(setup)
-        require(
-            not self.kernel_limit or self.activation != "tanh",
-            "model.kernel_limit has no closed form for tanh. Use model.activation=relu or abs.",
-        )
+        return bias_constant(problem) if self.has_bias(problem.data) else 0.0
 
     def draw(self, problem: Problem, start: int, stop: int) -> torch.Tensor:
         draws, inputs = problem.draws.across_tasks, problem.inputs.count
@@ -155,12 +142,27 @@ class ReLU(RandomFeatures):
     def features(self, inputs: torch.Tensor, drawn: torch.Tensor) -> torch.Tensor:
         return random.activated(random.projected(inputs, drawn), self.activation)
 
-    def kernel(self, problem: Problem, left: torch.Tensor, right: torch.Tensor) -> torch.Tensor:
-        if constant := self._constant(problem):
-            left, right = (
-                torch.nn.functional.pad(z, (0, 1), value=constant) for z in (left, right)
-            )
-        lengths = left.norm(dim=2)[:, :, None] * right.norm(dim=2)[:, None]
-        cosines = (left @ right.mT / lengths).nan_to_num_().cpu().numpy()
-        angular = np.asarray(arc_cosine(cosines, self.activation))
-        return problem.draws.tensor(angular) * lengths / left.shape[2]
+    @property
+    def has_kernel(self) -> bool:
+        return self.has_modes and self.activation != "tanh"
+
+    @property
+    def has_modes(self) -> bool:
+        return self.keeps_features_of(ReLU)
+
+    def limit(self, problem: Problem) -> Limit:
+        bias = self._constant(problem)
+        return Limit(named_kernel(self.activation, problem.inputs.count, bias=bias))
+
+    def has_idle_units(self, problem: Problem) -> bool:
+        inputs = problem.typical_inputs
+        offset = inputs.mean(0).square().sum() + self._constant(problem) ** 2
+        return bool(offset > inputs.var(0).sum() / 4)
+
+    def has_formula(self, setup: Setup) -> bool:
+        return super().has_formula(setup) and (self.has_kernel or not self.has_bias(setup.source))
+
+    def modes(self, problem: Problem, intercept: bool) -> theory.Modes:
+        if self.has_kernel:
+            return super().modes(problem, intercept)
+        return theory.activation_modes(np.tanh, problem.inputs.count, intercept)

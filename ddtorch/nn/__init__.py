@@ -8,17 +8,30 @@ from typing import TYPE_CHECKING
 from ddtorch.lazy import on_first_use
 
 _HOMES = {
+    "Ensemble": "ensemble",
     "FeatureNet": "linear",
+    "KernelNet": "kernel",
     "LinearNet": "linear",
     "Net": "base",
     "Network": "network",
     "RandomFeatureNet": "linear",
     "TwoLayerNet": "network",
 }
-__all__ = ["FeatureNet", "LinearNet", "Net", "Network", "RandomFeatureNet", "TwoLayerNet"]
+__all__ = [
+    "Ensemble",
+    "FeatureNet",
+    "KernelNet",
+    "LinearNet",
+    "Net",
+    "Network",
+    "RandomFeatureNet",
+    "TwoLayerNet",
+]
 
 if TYPE_CHECKING:
     from ddtorch.nn.base import Net
+    from ddtorch.nn.ensemble import Ensemble
+    from ddtorch.nn.kernel import KernelNet
     from ddtorch.nn.linear import FeatureNet, LinearNet, RandomFeatureNet
     from ddtorch.nn.network import Network, TwoLayerNet
 else:

@@ -35,6 +35,12 @@ class Net(lightning.LightningModule):
         optimizer_options: the optimiser's other arguments.
         schedule: a name in `torch.optim.lr_scheduler`, or a factory. It steps after each epoch.
         schedule_options: its arguments.
+
+    >>> class Doubling(Net):
+    ...     def forward(self, x):
+    ...         return 2 * x
+    >>> Doubling().evaluate([(torch.ones(4, 1), torch.zeros(4))])["test_mse"].item()
+    4.0
     """
 
     calibrated: Tensor
@@ -72,7 +78,9 @@ class Net(lightning.LightningModule):
             is_list = isinstance(value, Iterable) and not isinstance(value, str)
             return [plain(item) for item in value] if is_list else value
 
-        self.save_hyperparameters({k: plain(v) for k, v in arguments.items() if not callable(v)})
+        kept = {key: plain(value) for key, value in arguments.items() if not callable(value)}
+        # With no frames above it, Lightning does not compare our mapping with array arguments.
+        self.save_hyperparameters(kept, frame=(_ for _ in ()).gi_frame)  # type: ignore[attr-defined]
 
     def training_step(self, batch: Any) -> Tensor:
         x, y = as_batch(batch)
@@ -114,9 +122,12 @@ class Net(lightning.LightningModule):
             self.full_batch = max(self.full_batch, float(rows) / self.processes)
         total = self.summed_loss(outputs, as_targets(y, outputs.shape[1]))
         if self.ridge:
-            size = sum(value.square().sum() for value in self.trained_parameters())
-            total = total + self.ridge * len(y) / self.samples * size
+            total = total + self.ridge * len(y) / self.samples * self.squared_norm()
         return total / self.full_batch
+
+    def squared_norm(self) -> Tensor:
+        """The ‖θ‖² of the penalty."""
+        return torch.stack([value.square().sum() for value in self.trained_parameters()]).sum()
 
     def summed_loss(self, outputs: Tensor, targets: Tensor) -> Tensor:
         return self.loss.terms(outputs, targets.to(outputs.dtype)).sum()
@@ -167,7 +178,7 @@ class Net(lightning.LightningModule):
             require(
                 not isinstance(batches, Iterator),
                 "This module reads its training batches before it trains, and a generator can be "
-                "read only once. Give a DataLoader or a list.",
+                "read only once. Give a DataLoader.",
             )
             sizes = [len(y) for _, y in self.on_device(batches)]
             require(sizes, "There are no training batches.")

@@ -20,12 +20,11 @@ from ddtorch.nn.shapes import as_targets, flat_rows
 from ddtorch.optim import CoCoA, LeapingGD
 from ddtorch.optim.choice import OptimizerChoice
 from ddtorch.optim.least_squares import LeastSquaresOptimizer
-from ddtorch.optim.step_sizes import DECAY_POWER, largest_eigenvalue, linear_step
+from ddtorch.optim.step_sizes import DECAY_POWER, classifier_step, largest_eigenvalue, linear_step
 from ddtorch.scores.losses import SQUARED
 from ddtorch.settings import require
 
 _ROWS_AT_ONCE = 1024
-_BANDWIDTH_ROWS = 256
 
 
 class FeatureNet(Net):
@@ -41,7 +40,8 @@ class FeatureNet(Net):
             `ddtorch.optim.CoCoA`, with `optimizer_options`, and each full batch is one round.
         intercept: fit an unpenalised intercept, by centring on the training rows.
 
-    With `optimizer="LeapingGD"`, each full batch doubles the gradient steps taken.
+    With `loss="cross_entropy"` it is logistic regression, or softmax regression for more than two
+    classes. With `optimizer="LeapingGD"`, each full batch doubles the gradient steps taken.
 
     >>> class Powers(FeatureNet):
     ...     def features(self, x):
@@ -71,7 +71,11 @@ class FeatureNet(Net):
             torch.zeros(each, outputs, dtype=torch.float64) for each in sizes
         )
         self.register_buffer("means", torch.zeros(size, dtype=torch.float64))
-        self.register_buffer("offset", torch.zeros(outputs, dtype=torch.float64))
+        offset = torch.zeros(outputs, dtype=torch.float64)
+        if intercept and self.loss is not SQUARED:  # centring alone does not fit it
+            self.offset = nn.Parameter(offset)
+        else:
+            self.register_buffer("offset", offset)
         self.keep_arguments(outputs=outputs, partitions=partitions, intercept=intercept)
         if self.is_partitioned:
             require(
@@ -101,6 +105,9 @@ class FeatureNet(Net):
         for block, part in zip(self.blocks, parts, strict=True):
             block.copy_(part)
 
+    def squared_norm(self) -> Tensor:
+        return self.loss.penalty_factor(self.outputs) * self.weight.square().sum()
+
     def centred_features(self, x: Tensor) -> Tensor:
         features = self.features(x.to(self.means.dtype))
         return features - self.means if self.intercept else features
@@ -123,7 +130,8 @@ class FeatureNet(Net):
             ]
             means = self.summed(torch.stack(sums).sum(0)) / self.samples
             self.means += means[: len(self.means)]
-            self.offset += means[len(self.means) :] * (self.loss is SQUARED)
+            if self.loss is SQUARED:
+                self.offset += means[len(self.means) :]
 
     def _chunks(self, batches: Iterable[Any]) -> Iterator[Tensor]:
         """The rows of A, about a thousand at a time."""
@@ -145,7 +153,11 @@ class FeatureNet(Net):
         # The sum of the processes' longest rows is at least the longest of all.
         largest, longest, rows = self.summed(torch.stack([largest, longest, rows]))
         batch, rows_each = round(self.full_batch * self.processes), float(rows) / self.samples
-        step = linear_step(largest, longest * rows_each, self.ridge, self.samples, batch)
+        ridge, sizes = self.ridge * self.loss.penalty_factor(self.outputs), (self.samples, batch)
+        if self.loss is SQUARED:
+            step = linear_step(largest, longest * rows_each, ridge, *sizes)
+        else:
+            step = classifier_step(largest, longest * rows_each, ridge, *sizes, self.intercept)
         choice = replace(self.choice, lr=float(step))
         # Minibatch gradients stay noisy at a solution that leaves a residual.
         noisy = batch < self.samples and (self.ridge > 0 or len(self.means) < rows)
@@ -197,7 +209,8 @@ class LinearNet(FeatureNet):
     >>> x, y = torch.tensor([[1.0, 1.0]]), torch.tensor([2.0])
     >>> net = LinearNet(inputs=2)
     >>> quiet = {"logger": False, "enable_checkpointing": False, "enable_progress_bar": False}
-    >>> Trainer(max_epochs=5, enable_model_summary=False, **quiet).fit(net, [(x, y)])
+    >>> trainer = Trainer(max_epochs=5, accelerator="cpu", enable_model_summary=False, **quiet)
+    >>> trainer.fit(net, torch.utils.data.DataLoader([(x, y)], batch_size=None))
     >>> net.weight.flatten().tolist()  # the shortest of the exact fits
     [1.0, 1.0]
     """
@@ -307,10 +320,10 @@ class RandomFeatureNet(MappedNet):
         if self._picks_bandwidth:
             seen: list[Tensor] = []
             for x, _ in self.on_device(batches):
-                seen += flat_rows(x, self.fake_features + self.inputs)[:_BANDWIDTH_ROWS]
-                if len(seen) >= _BANDWIDTH_ROWS:
+                seen += flat_rows(x, self.fake_features + self.inputs)[: random.BANDWIDTH_ROWS]
+                if len(seen) >= random.BANDWIDTH_ROWS:
                     break
-            rows = torch.stack(seen[:_BANDWIDTH_ROWS])[:, self.fake_features :].double()
+            rows = torch.stack(seen[: random.BANDWIDTH_ROWS])[:, self.fake_features :].double()
             own = rows.new_tensor(random.median_bandwidth(rows))
             self.drawn[:-1] /= self.summed(own) / self.processes
         super().calibrate(batches)

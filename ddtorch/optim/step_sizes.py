@@ -28,6 +28,20 @@ def linear_step(
     return 0.5 / ((1 - mix) * largest / rows + mix * longest + ridge / rows).clamp(min=1e-300)
 
 
+def classifier_step(
+    largest: torch.Tensor,
+    longest: torch.Tensor,
+    ridge: float,
+    rows: int,
+    batch: int,
+    intercept: bool,
+) -> torch.Tensor:
+    """`linear_step` under cross-entropy, which curves at most a quarter as much. Its intercept is
+    trained, as the weight of a column of ones beside the centred features."""
+    largest, longest = largest.clamp(min=rows * intercept), longest + intercept
+    return linear_step(largest / 4, longest / 4, ridge, rows, batch)
+
+
 def network_step(input_power: float) -> float:
     """It shrinks with the inputs' total variance, which sets the first layer's curvature."""
     return 0.25 / (input_power + 10)

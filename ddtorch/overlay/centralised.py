@@ -87,14 +87,14 @@ def _correlated(
     values, powers = truth.modes(point.width, point.fake_features, prior)
     shared = ridge[:1] if (ridge == ridge[0]).all() else ridge
     risk = theory.covariance_risk(
-        point.n, values, powers[:, None], unexplained[:, None], shared[:, None]
+        point.n, values, powers[:, None], unexplained[:, None], shared[:, None], truth.latent
     )
-    overlay.put([position], theory_mse=risk.risk, theory_kind="asymptotic")
+    overlay.put_risk([position], risk.risk)
     _put_decomposition(overlay, [position], risk)
 
 
 def attach(overlay: Overlay) -> None:
-    work, index = overlay.work, overlay.ridge_solutions
+    work, index = overlay.work, [j for j in overlay.ridge_solutions if overlay.reached[:, j].any()]
     if _truth(overlay).root is None:
         for ridgeless in (True, False):
             if chosen := [j for j in index if (overlay.penalties[j] == 0) == ridgeless]:

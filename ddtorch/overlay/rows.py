@@ -20,6 +20,8 @@ class Overlay:
         self.penalties = [point.solver.penalty(point) for point in work.points]
         is_far = rows.columns.get("min_norm_distance", np.zeros(())) > REACHED
         self.reached = ((rows.columns["status"] == "ok") & ~is_far).T  # (trials, points)
+        self.unfinished = np.isin(rows.columns["status"], ("stopped", "not_converged")).T
+        self.is_fitted = "train_mse" in rows.columns  # or else the rows are only predicted
 
     @property
     def ridge_solutions(self) -> list[int]:
@@ -27,9 +29,20 @@ class Overlay:
         return [j for j, penalty in enumerate(self.penalties) if penalty is not None]
 
     def put(self, index: Sequence[int], *, always: bool = False, **columns: Any) -> None:
-        """Store (trials, points) predictions, by default only where the claim was reached."""
-        applies = np.ones_like(self.reached[:, index]) if always else self.reached[:, index]
-        if applies.any():
-            for name, values in columns.items():
-                blank = "" if np.asarray(values).dtype.kind == "U" else np.nan
-                self.rows.put(index, {name: np.where(applies, values, blank)})
+        """Store (trials, points) predictions, by default only where the claim was reached.
+
+        The other rows keep what they had.
+        """
+        self._put(index, self.reached[:, index] | always, columns)
+
+    def put_risk(self, index: Sequence[int], risk: np.ndarray, *, always: bool = False) -> None:
+        """Store an asymptotic `theory_mse`, which is NaN wherever its conditions fail."""
+        applies = (self.reached[:, index] | always) & ~np.isnan(risk)
+        self._put(index, applies, {"theory_mse": risk, "theory_kind": "asymptotic"})
+
+    def _put(self, index: Sequence[int], applies: np.ndarray, columns: dict[str, Any]) -> None:
+        for name, values in columns.items() if applies.any() else ():
+            held: Any = "" if np.asarray(values).dtype.kind == "U" else np.nan
+            if name in self.rows.columns:
+                held = self.rows.columns[name][list(index)].T
+            self.rows.put(index, {name: np.where(applies, values, held)})

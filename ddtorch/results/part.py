@@ -79,7 +79,9 @@ class Part:
         for table in tables.values():
             table["point"] = ids[table["point"]]
         points = {
-            p.id: p.identity | {"n": p.n, "params": p.params, "threshold": p.model.threshold(p)}
+            p.id: p.identity
+            | {"n": p.n, "params": p.params, "threshold": p.model.threshold(p)}
+            | dict.fromkeys(() if p.model.has_width else ("width", "params"))
             for p in job.points
         }
         name = f"{job.id}-failed" if "reason" in rows else job.id

@@ -40,12 +40,14 @@ def sweep_choice(row: pd.Series, summary: pd.DataFrame) -> str:
     held_out = f"test_mse {row['test_mse_median']:.4g}"
     if not np.isnan(row.get("test_error_median", np.nan)):
         held_out += f" and {row['test_error_median']:.1%} misclassified"
+    has_width = not np.isnan(row["width"])
+    size = f"width={row['width']}" if has_width else f"model={row['model']}"
     verb = "prefers" if len(summary) > 1 else "scores"
     first = (
-        f"Leave-one-out {verb} width={row['width']} ridge={ridge:.4g}: "
+        f"Leave-one-out {verb} {size} ridge={ridge:.4g}: "
         f"loo_mse {row['loo_mse_mean']:.4g}, held-out {held_out}."
     )
-    return "\n".join([first, *_standing(row, summary, "test_mse_median")])
+    return "\n".join([first, *(_standing(row, summary, "test_mse_median") if has_width else ())])
 
 
 @dataclass(frozen=True)

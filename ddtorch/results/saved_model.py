@@ -17,7 +17,7 @@ from ddtorch.arrays import as_matrix
 from ddtorch.data.table_encoding import encode_rows
 from ddtorch.errors import DamagedFile
 from ddtorch.experiment import Point
-from ddtorch.files import load_tensors, save_tensors
+from ddtorch.files import load_tensors, on_cpu, save_tensors
 from ddtorch.lazy import torch
 from ddtorch.models.base import Model, State
 from ddtorch.results.folder import own_file, remove_own
@@ -25,17 +25,6 @@ from ddtorch.settings import Options, require, schema
 
 if TYPE_CHECKING:
     from ddtorch.nn import Net
-
-
-def on_cpu(value: Any) -> Any:
-    """Compact CPU copies: saving a view would write all the memory behind it."""
-    if isinstance(value, dict):
-        return {key: on_cpu(item) for key, item in value.items()}
-    return (
-        value.detach().cpu().clone(memory_format=torch.contiguous_format)
-        if torch.is_tensor(value)
-        else value
-    )
 
 
 def _path(out: Path, point: str) -> Path:
@@ -99,15 +88,21 @@ class FittedModel:
     state: State
 
     def __repr__(self) -> str:
-        return (
-            f"FittedModel({self.model.label()}, width={self.settings['width']}, "
-            f"ridge={self.settings['ridge']})"
-        )
+        width = f"width={self.settings['width']}, " if self.model.has_width else ""
+        return f"FittedModel({self.model.label()}, {width}ridge={self.settings['ridge']})"
 
     @cached_property
     def module(self) -> Net:
         """The fitted Lightning module. It takes the same inputs as the one from `ddtorch.build`."""
-        return self.model.restore(self.state, self.inputs)
+        from ddtorch.nn import Ensemble
+
+        first, *others = (self.model.restore(state, self.inputs) for state in self._members)
+        return Ensemble([first, *others]) if others else first
+
+    @property
+    def _members(self) -> list[State]:
+        """An ensemble's states, or the only one."""
+        return list(self.state["members"].values()) if "members" in self.state else [self.state]
 
     def _encoded(self, rows: Any) -> torch.Tensor:
         if "columns" not in self.encoding:
@@ -124,7 +119,8 @@ class FittedModel:
 
     def scores(self, rows: Any) -> np.ndarray:
         """(rows, outputs) float64 values: the targets, or a score for each of `classes`."""
-        return self.model.predict(self.state, self._encoded(rows)).numpy()
+        inputs = self._encoded(rows)
+        return torch.stack([self.model.predict(s, inputs) for s in self._members]).mean(0).numpy()
 
     @property
     def classes(self) -> list[Any] | None:

@@ -82,7 +82,7 @@ def _points(parts: Iterable[Part]) -> tuple[Table, list[str]]:
         if values.count(values[0]) < len(values):
             columns[key], mixed[key] = _column(values), values
             varying += [key] * (key not in (*ALWAYS, *SIZES) and _varies(key, points))
-        elif values[0] is not None:
+        elif values[0] is not None or key in (*ALWAYS, *SIZES):  # a kernel has no width
             columns[key] = _column(values[:1]).repeat(len(values))
     leading = [*ALWAYS[:3], *varying, *ALWAYS[3:]]
     ranks = [list(map(_order, mixed[key])) for key in leading if key in mixed]

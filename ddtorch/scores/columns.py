@@ -23,12 +23,15 @@ SCORES = {
         "test",
         "squared error on fresh rows, noise included; for `linear` on `gaussian` it is exact",
     ),
-    "train_error": Score("train", "share of training rows misclassified, for networks and trees"),
+    "train_error": Score(
+        "train", "share of training rows misclassified, for networks, trees and cross-entropy"
+    ),
     "test_error": Score("test", "share of test rows misclassified"),
     "train_loss": Score("train", "mean of `model.loss` on the training rows, without the penalty"),
     "test_loss": Score("test", "mean of `model.loss` on the test rows"),
     "weight_norm": Score("weight norm", "‖x‖, or ‖θ‖ of a network"),
     "theory_mse": Score("theory", "the predicted mean of `test_mse`"),
+    "theory_error": Score("theory", "the predicted mean of `test_error`"),
     "bound_mse": Score("bound", "a bound on `test_mse` that holds with probability `confidence`"),
     "loo_mse": Score("leave-one-out", "squared error on each training row, fitted without it"),
     "min_norm_distance": Score(
@@ -56,6 +59,15 @@ SCORES = {
     "theory_variance": Score("", "the predicted mean of `variance`"),
     "kernel_mse": Score("kernel limit", "`test_mse` of the infinite-width limit"),
     "kernel_error": Score("kernel limit", "`test_error` of the infinite-width limit"),
+    "theory_kernel_mse": Score("", "the predicted mean of `kernel_mse`"),
+    "margin": Score("margin", "least y·f(z)/‖x‖ on the training rows, for two classes"),
+    "effective_params": Score(
+        "effective parameters", "n times the mean ‖s(z)‖² of training rows, where f(z) = s(z)ᵀy"
+    ),
+    "effective_params_test": Score("effective parameters on test inputs", "the same, of test rows"),
+    "smallest_singular_value": Score(
+        "smallest singular value", "the last of the feature matrix's min(n, params)"
+    ),
     "central_mse": Score("centralised", "`test_mse` of the centralised solution, beside CoCoA's"),
     "matched_ridge": Score("matched λ", "the penalty that resembles stopping `gd` where it was"),
     "matched_ridge_mse": Score("matched ridge", "`test_mse` at that penalty"),

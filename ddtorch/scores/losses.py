@@ -23,6 +23,14 @@ class Loss:
         """The outputs as estimates of the targets."""
         return outputs
 
+    def outputs(self, predictions: torch.Tensor) -> torch.Tensor:
+        """Outputs that have these `predictions`."""
+        return predictions
+
+    def penalty_factor(self, outputs: int) -> int:
+        """A linear model's penalty is λ times this, times the sum of its squared weights."""
+        return 1
+
 
 class Squared(Loss):
     """‖f − y‖², summed over the outputs."""
@@ -48,6 +56,13 @@ class CrossEntropy(Loss):
     def predictions(self, outputs: torch.Tensor) -> torch.Tensor:
         return outputs.softmax(-1)
 
+    def outputs(self, predictions: torch.Tensor) -> torch.Tensor:
+        return predictions.clamp(min=torch.finfo(predictions.dtype).tiny).log()
 
-SQUARED = Squared()
-LOSSES: dict[str, Loss] = {"squared": SQUARED, "cross_entropy": CrossEntropy()}
+    def penalty_factor(self, outputs: int) -> int:
+        """Two classes get the weights ∓x/2, and logistic regression penalises ‖x‖²."""
+        return 2 if outputs == 2 else 1
+
+
+SQUARED, CROSS_ENTROPY = Squared(), CrossEntropy()
+LOSSES: dict[str, Loss] = {"squared": SQUARED, "cross_entropy": CROSS_ENTROPY}

@@ -36,7 +36,6 @@ def can_search(points: Sequence[Point]) -> bool:
         and point.loo
         and point.model.loss == "squared"
         and not point.fake_features
-        and getattr(point, "ensemble", 1) == 1
         for point in points
     )
 

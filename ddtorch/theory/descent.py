@@ -1,12 +1,17 @@
 """The risk along the path of gradient descent, for isotropic features."""
 
+from functools import cache
+
 import numpy as np
 from numpy.typing import ArrayLike
 
 from ddtorch.theory.isotropic import Decomposition
 from ddtorch.theory.numbers import nonnegative
 
-_NODES = 64
+
+@cache
+def _gauss_legendre() -> tuple[np.ndarray, np.ndarray]:
+    return np.polynomial.legendre.leggauss(64)
 
 
 def _marchenko_pastur(gamma: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -14,7 +19,7 @@ def _marchenko_pastur(gamma: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
 
     The nodes crowd towards the lower edge, which decides the risk of a long run near γ = 1.
     """
-    roots, weights = np.polynomial.legendre.leggauss(_NODES)
+    roots, weights = _gauss_legendre()
     u, root = (roots + 1) / 2, np.sqrt(gamma)[..., None]
     angle = np.pi * u**3
     values = (1 - root) ** 2 + 4 * root * np.sin(angle / 2) ** 2

@@ -39,7 +39,7 @@ class Shrinkage(NamedTuple):
 
 
 def _risk(
-    n: ArrayLike, p: ArrayLike, at: Shrinkage, ensemble: ArrayLike = 1, dim: int | None = None
+    n: ArrayLike, p: ArrayLike, at: Shrinkage, ensemble: ArrayLike = 1, dim: ArrayLike | None = None
 ) -> np.ndarray:
     n, p, ensemble = nonnegative(n=n, p=p, ensemble=ensemble)
     require((ensemble >= 1).all(), "ensemble must be at least 1.")
@@ -93,7 +93,7 @@ def random_feature_risk(
     ridge: Penalty = 0.0,
     ensemble: ArrayLike = 1,
     multiplicities: ArrayLike = 1,
-    dim: int | None = None,
+    dim: ArrayLike | None = None,
 ) -> np.ndarray:
     """Asymptotic: the risk of p random features whose kernel has a known spectrum.
 
@@ -166,7 +166,7 @@ def pool_risk(
     pool: Shrinkage,
     ridge: Penalty = 0.0,
     ensemble: ArrayLike = 1,
-    dim: int | None = None,
+    dim: ArrayLike | None = None,
 ) -> np.ndarray:
     """Asymptotic: `random_feature_risk` on real data, from the result of `pool_shrinkage`.
 

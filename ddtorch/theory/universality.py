@@ -6,7 +6,7 @@ from numpy.typing import ArrayLike
 from ddtorch.theory.numbers import ratio
 
 
-def near_gaussian(dim: int, n: ArrayLike, p: ArrayLike, learnt: ArrayLike) -> np.ndarray:
+def near_gaussian(dim: ArrayLike, n: ArrayLike, p: ArrayLike, learnt: ArrayLike) -> np.ndarray:
     """Whether the formulas hold for a fit of p nonlinear features of `dim` inputs, on n samples.
 
     `learnt` is d₁, the number of modes that it learns: min(n, p) without a penalty. The later modes
@@ -18,4 +18,4 @@ def near_gaussian(dim: int, n: ArrayLike, p: ArrayLike, learnt: ArrayLike) -> np
     [False, True]
     """
     penalised = (1 - ratio(learnt, n)) * (1 - ratio(learnt, p)) >= 1 / 4
-    return np.asarray(penalised | (np.asarray(learnt) <= float(dim) ** 3 / 25))
+    return np.asarray(penalised | (np.asarray(learnt) <= np.asarray(dim, float) ** 3 / 25))

@@ -1,4 +1,4 @@
-"""The risk on real data, from feature moments estimated on a labelled pool."""
+"""The risk on real data of features with no known kernel, from their moments on a pool."""
 
 from __future__ import annotations
 
@@ -15,7 +15,8 @@ _ROWS_AT_ONCE = 2048
 
 
 def _moments(overlay: Overlay) -> torch.Tensor:
-    """The lower triangle of E[v vᵀ] for v = (features, targets): (T, p + k, p + k)."""
+    """The lower triangle of E[v vᵀ], where v holds the features and then the targets, for each
+    trial."""
     work, lead = overlay.work, overlay.work.lead
     assert isinstance(lead.model, FeatureModel) and lead.pool
     problem = lead.source.with_samples(lead.pool).sample(work.draws)
@@ -35,8 +36,9 @@ def _moments(overlay: Overlay) -> torch.Tensor:
 
 
 def attach(overlay: Overlay) -> None:
-    work, index = overlay.work, overlay.ridge_solutions
-    if not index:
+    work, model = overlay.work, overlay.work.lead.model
+    index = [j for j in overlay.ridge_solutions if not model.pools_kernel(work.points[j])]
+    if not index or work.lead.ensemble > 1:  # the moments describe one draw of the features
         return
     moments, widest, pool = _moments(overlay), work.lead.width, work.lead.pool or 0
     target_power = moments.diagonal(dim1=1, dim2=2)[:, widest:].sum(1).cpu().numpy()
@@ -61,5 +63,6 @@ def attach(overlay: Overlay) -> None:
                     [theory.tuned_ridge(n, *trial) for trial in zip(*law, strict=True)]
                 )
             # An intercept is one more fitted column, which multiplies the risk by 1 + 1/n.
-            risk = theory.covariance_risk(n, *law, ridge).risk * (1 + point.intercept / point.n)
-            overlay.put([position], theory_mse=risk[:, None], theory_kind="asymptotic")
+            dim = None if model.uses_inputs_as_they_are else point.source.inputs
+            risk = theory.covariance_risk(n, *law, ridge, dim).risk
+            overlay.put_risk([position], risk[:, None] * (1 + point.intercept / point.n))

@@ -1,0 +1,85 @@
+"""The kernel machine."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from ddtorch.features.kernels import KERNELS, named_kernel
+from ddtorch.features.random import BANDWIDTH_ROWS, median_bandwidth
+from ddtorch.linalg.kernel_ridge import KernelSpectrum
+from ddtorch.nn.linear import FeatureNet
+from ddtorch.nn.shapes import flat_rows
+from ddtorch.settings import require
+
+
+class KernelNet(FeatureNet):
+    """f(z) = k(z, Z)α, for the training inputs Z. It is a linear model on the features
+    k(z, Z) K^(−1/2), where K = k(Z, Z), so the length of `weight` is the kernel's own norm of f.
+    Training therefore ends at kernel ridge regression, or at the interpolant of least norm.
+
+    Beside the arguments of `FeatureNet`:
+
+    Args:
+        centres: Z, of shape (samples, …). `load_from_checkpoint` passes that shape alone.
+        kernel: "gaussian", "laplace", "relu" or "ntk"; see `ddtorch.features.kernels`.
+        bandwidth: of the first two. By default, half the median distance between centres.
+        bias: of "relu": a constant that is appended to each input.
+        origin: the (inputs,) point from which "ntk" measures. By default, the centres' mean.
+
+    >>> net = KernelNet(torch.eye(5), outputs=2, kernel="laplace")
+    >>> net(torch.zeros(3, 5)).shape, net.duals.shape
+    (torch.Size([3, 2]), torch.Size([5, 2]))
+    """
+
+    centres: Tensor
+    origin: Tensor
+    inverse_root: Tensor
+
+    def __init__(
+        self,
+        centres: Tensor | Sequence[int],
+        outputs: int = 1,
+        kernel: str = "gaussian",
+        bandwidth: float | None = None,
+        *,
+        bias: float = 0.0,
+        origin: Tensor | None = None,
+        **options: Any,
+    ) -> None:
+        require(kernel in KERNELS, f"kernel={kernel} must be one of {', '.join(KERNELS)}.")
+        require(bandwidth is None or bandwidth > 0, f"bandwidth={bandwidth} must be above 0.")
+        has_bandwidth = kernel in ("gaussian", "laplace")
+        require(has_bandwidth or not bandwidth, f"kernel={kernel} has no bandwidth.")
+        is_shape = isinstance(centres, Sequence) and all(isinstance(n, int) for n in centres)
+        rows = torch.zeros(list(centres)) if is_shape else torch.as_tensor(centres).detach()
+        require(rows.ndim >= 2, f"centres has shape {tuple(rows.shape)}, not (samples, inputs).")
+        require(rows.isfinite().all(), "centres holds a NaN or an infinity.")
+        super().__init__(len(rows), outputs, **options)
+        rows = rows.flatten(1).to("cpu", torch.float64, copy=True)
+        if has_bandwidth:
+            bandwidth = bandwidth or median_bandwidth(rows[:BANDWIDTH_ROWS])
+        self.kernel = named_kernel(kernel, rows.shape[1], bandwidth, bias)
+        origin = rows.mean(0) * (kernel == "ntk") if origin is None else origin.cpu().clone()
+        self.register_buffer("centres", rows)
+        self.register_buffer("origin", origin.to(rows))
+        gram = self.similarities(rows)
+        root = gram if is_shape else KernelSpectrum.of(gram[None]).inverse_root()[0]
+        self.register_buffer("inverse_root", root)
+        self.keep_arguments(centres=rows.shape, kernel=kernel, bandwidth=bandwidth, bias=bias)
+
+    def similarities(self, x: Tensor) -> Tensor:
+        """k(x, Z): (rows, samples)."""
+        rows = flat_rows(x, self.centres.shape[1]).to(self.centres.dtype)
+        return self.kernel(rows - self.origin, self.centres - self.origin)
+
+    def features(self, x: Tensor) -> Tensor:
+        return self.similarities(x) @ self.inverse_root
+
+    @property
+    def duals(self) -> Tensor:
+        """α: (samples, outputs)."""
+        return self.inverse_root @ self.weight
