@@ -91,7 +91,8 @@ class ConvNet(NetworkModel):
     def _around(self, layers: torch.nn.Module, frame: Weights, **training: Any) -> Network:
         from ddtorch.nn import Network
 
-        module = Network(layers, loss=self.loss, normalise=bool(frame), **training)
+        with torch.device("cpu"):  # where the layers are
+            module = Network(layers, loss=self.loss, normalise=bool(frame), **training)
         if frame:
             module.set_frame(frame)
         return module

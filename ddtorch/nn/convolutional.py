@@ -46,6 +46,18 @@ class _ImageNet(nn.Module):
         return logits.to(self.head.weight.dtype)
 
 
+class _BatchNorm(nn.BatchNorm2d):
+    """With fewer channels than fill a CPU's vector, it is faster to take them one by one."""
+
+    def forward(self, inputs: Tensor) -> Tensor:
+        if self.num_features >= 8 or not inputs.is_cpu or inputs.is_contiguous():
+            return super().forward(inputs)
+        outputs = super().forward(inputs.contiguous())
+        if outputs.requires_grad:
+            outputs.register_hook(Tensor.contiguous)  # the gradient too
+        return outputs.contiguous(memory_format=torch.channels_last)
+
+
 def _convolution(inputs: int, outputs: int, kernel: tuple[int, int], stride: int = 1) -> nn.Conv2d:
     padding = (kernel[0] // 2, kernel[1] // 2)
     return nn.Conv2d(inputs, outputs, kernel, stride, padding, bias=False)
@@ -71,7 +83,7 @@ class FiveLayerCNN(_ImageNet):
         for depth in range(4):
             self.body.append(_convolution(channels, width << depth, self.kernel))
             channels = width << depth
-            self.body.append(nn.BatchNorm2d(channels))
+            self.body.append(_BatchNorm(channels))
             if depth:
                 # ReLU and a maximum commute, and pooling first leaves a quarter of the work.
                 self.body.append(nn.MaxPool2d((min(2, height), min(2, length))))
@@ -86,10 +98,10 @@ class _PreActivationBlock(nn.Module):
 
     def __init__(self, inputs: int, outputs: int, kernel: tuple[int, int], stride: int) -> None:
         super().__init__()
-        self.activate = nn.Sequential(nn.BatchNorm2d(inputs), nn.ReLU(inplace=True))
+        self.activate = nn.Sequential(_BatchNorm(inputs), nn.ReLU(inplace=True))
         self.residual = nn.Sequential(
             _convolution(inputs, outputs, kernel, stride),
-            nn.BatchNorm2d(outputs),
+            _BatchNorm(outputs),
             nn.ReLU(inplace=True),
             _convolution(outputs, outputs, kernel),
         )
