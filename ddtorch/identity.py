@@ -54,6 +54,15 @@ def first_defaults(owners: Sequence[str], defaults: Mapping[str, Any]) -> dict[s
     return firsts
 
 
+def remember(firsts: Mapping[str, Mapping[str, Any]]) -> None:
+    """Put each owner's `first_defaults` on record. What is there already stays."""
+    later = record()["later"]
+    for owner, own in firsts.items():
+        if own:
+            later[owner] = {**own, **later.get(owner, {})}
+    RECORD.write_text(json.dumps(record(), indent=1, sort_keys=True) + "\n", encoding="utf-8")
+
+
 def _hashed(settings: Mapping[str, Any], firsts: Mapping[str, Any], corrected: list[str]) -> str:
     kept = {**settings, "corrections": corrected} if corrected else dict(settings)
     for key, first in firsts.items():
