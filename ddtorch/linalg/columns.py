@@ -11,6 +11,7 @@ HOLD_LIMIT = 2**26  # entries (512 MB); a larger matrix is regenerated on each p
 WORK_LIMIT = 2**24  # entries in one intermediate result
 PIECE_LIMIT = 2**21  # entries in one piece of a square matrix that is worked through in pieces
 _SPAN = 512
+_FEW_COLUMNS = 16
 _PANEL = 48  # rows; a multiple of the tile sizes of matrix-product kernels
 
 
@@ -22,6 +23,14 @@ def add_product(total: torch.Tensor, left: torch.Tensor, right: torch.Tensor) ->
         total[0].addmm_(left[0], right[0])
     else:
         total.baddbmm_(left.expand(len(total), -1, -1), right.expand(len(total), -1, -1))
+
+
+def _product_zeros(like: torch.Tensor, trials: int, rows: int, columns: int) -> torch.Tensor:
+    """For a product to be added to. A tall result of many columns is found up to twice as fast
+    if it is stored column by column."""
+    if _FEW_COLUMNS < columns < rows:
+        return like.new_zeros(trials, columns, rows).mT
+    return like.new_zeros(trials, rows, columns)
 
 
 def product(left: torch.Tensor, right: torch.Tensor) -> torch.Tensor:
@@ -137,11 +146,11 @@ class Columns:
         """
         trials, count, fits, outputs = weights.shape
         flat = weights.flatten(2)
-        total = weights.new_zeros(trials, self.rows, fits * outputs)
+        total = _product_zeros(weights, trials, self.rows, fits * outputs)
         for low, high in self.spans(0, count, stairs=widths is not None and widths[0] < count):
             first = bisect_right(widths, low) * outputs if widths else 0
             add_product(total[..., first:], self.block(low, high), flat[:, low:high, first:])
-        return total.unflatten(2, (fits, outputs))
+        return total.contiguous().unflatten(2, (fits, outputs))
 
     def transposed_times(self, duals: torch.Tensor, widths: Sequence[int]) -> torch.Tensor:
         """A[:, :widths[j]]ᵀ α_j for each fit j, at ascending widths.
@@ -151,11 +160,11 @@ class Columns:
         """
         trials, _, fits, outputs = duals.shape
         flat = duals.flatten(2)
-        weights = duals.new_zeros(trials, widths[-1], fits * outputs)
+        weights = _product_zeros(duals, trials, widths[-1], fits * outputs)
         for low, high in self.spans(0, widths[-1], stairs=widths[0] < widths[-1]):
             first = bisect_right(widths, low) * outputs
             add_product(weights[:, low:high, first:], self.block(low, high).mT, flat[..., first:])
-        weights = weights.unflatten(2, (fits, outputs))
+        weights = weights.contiguous().unflatten(2, (fits, outputs))
         if widths[0] < widths[-1]:
             weights *= prefixes(widths[-1], widths, duals)
         return weights

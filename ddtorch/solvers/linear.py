@@ -28,6 +28,15 @@ class Stage:
     A is `columns.whole()`, (trials, rows, features), and y is `design.y`, (trials, rows, outputs).
     Weights are (trials, features, fits, outputs), with one fit for each point. They and λ refer
     to the unscaled features, without a model's 1/√p.
+
+    >>> from ddtorch import sweep
+    >>> @dataclass(frozen=True, kw_only=True)
+    ... class Peek(LinearSolver):
+    ...     def train(self, stage):
+    ...         print(tuple(stage.columns.whole().shape), tuple(stage.start.shape))
+    ...         return stage.exact, True
+    >>> rows = sweep(solver=Peek(), width=20, data__n=30, trials=2)
+    (2, 30, 20) (2, 20, 1, 1)
     """
 
     points: Sequence[Setup]
