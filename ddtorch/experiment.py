@@ -220,6 +220,10 @@ class Point(Experiment, Setup):
         return self.engine == "lightning" or bool(self.trainer)
 
     @property
+    def needs_gpu(self) -> bool:
+        return self.device == "cuda" or (self.trainer or {}).get("accelerator") in ("cuda", "gpu")
+
+    @property
     def needs_batches(self) -> bool:
         """Whether a `trainer.*` key acts on the steps, beyond watching or placing them."""
         return not {*_WATCHING, "accelerator"}.issuperset(self.trainer or ())

@@ -134,6 +134,14 @@ def test_a_login_node_without_a_gpu_submits_and_draws_a_gpu_sweep(cli, monkeypat
     assert {"curve.png", "theory.csv", "model.pt"} <= {path.name for path in cli.out.iterdir()}
 
 
+@pytest.mark.skipif(torch.cuda.is_available(), reason="needs a machine without a GPU")
+def test_a_trainers_gpus_are_looked_for_where_the_job_runs(cli, slurm):
+    (slurm.folder / "refusal").write_text("submitted")
+    line = "-m solver=sgd trainer.accelerator=gpu trainer.devices=[0,1]"
+    assert "no GPU for trainer.accelerator" in cli(line, status=2)
+    assert "jobs: submitted" in cli(line, "hydra/launcher=submitit_slurm", status=2)
+
+
 def test_an_interrupted_sweep_cancels_its_jobs(cli, slurm, monkeypatch):
     def interrupt(self):
         raise KeyboardInterrupt

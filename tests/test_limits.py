@@ -7,7 +7,7 @@ import psutil
 import pytest
 import torch
 
-from ddtorch import InputError, ranks
+from ddtorch import Experiment, InputError, ranks
 from ddtorch.sweeps import limits
 
 GB = 2**30
@@ -18,7 +18,7 @@ def job(gigabytes, processes=1, device="cpu"):
         memory=lambda: gigabytes * GB,
         costliest_key=lambda: ("width", 1000),
         processes=processes,
-        lead=SimpleNamespace(device=device),
+        lead=Experiment(device=device).resolve(),
     )
 
 

@@ -129,6 +129,8 @@ def check_trainer(point: Point) -> None:
             options = _options(point, "cpu")
             if point.device != "cpu" and "accelerator" not in point.trainer:
                 options["accelerator"] = "cuda" if torch.cuda.is_available() else "cpu"
+            if point.needs_gpu and not torch.cuda.is_available():
+                options |= {"accelerator": "cpu", "devices": 1}  # the job may run elsewhere
             _trainer(options | {"strategy": "auto"})
     except InputError:
         raise

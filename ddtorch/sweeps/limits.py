@@ -102,10 +102,9 @@ def check(jobs: Sequence[Job], processes_here: int | None = None) -> None:
     `processes_here` is how many of a job's processes this machine has; by default, all of them.
     """
     for device, own in _by_device(jobs).items():
-        require(
-            device != "cuda" or torch.cuda.is_available(),
-            "device=cuda, but torch finds no GPU. Use device=cpu.",
-        )
+        if any(job.lead.needs_gpu for job in own):
+            asked = "device=cuda" if device == "cuda" else "trainer.accelerator"
+            require(torch.cuda.is_available(), f"torch finds no GPU for {asked}. Remove it.")
         for job in own:
             check_precision(job.lead)
         for limit in sorted(_limits(device), key=lambda limit: limit.room):
