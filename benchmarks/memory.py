@@ -84,6 +84,8 @@ CASES = {
     "lightning, `mlp`": digits(
         models.MLP, SGD, 300, width=40_000, engine="lightning", solver__epochs=1
     ),
+    "loop, `cnn`": digits(models.CNN, SGD, 1200, width=96, solver__epochs=1),
+    "loop, `resnet`": digits(models.ResNet, GD, 1000, width=24, solver__epochs=1),
     "trees": random(models.Forest, solvers.Grow, 20_000, 600, width=[2, 4]),
     "theory, correlated inputs": gaussian(Exact, 20, 2200, **CORRELATED),
     "theory, CoCoA's bound": gaussian(

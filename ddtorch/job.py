@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from collections import defaultdict
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
@@ -102,18 +101,26 @@ class Job:
         return 8 * self._entries + _BUFFERS + _LIBRARIES * (self.processes - 1)
 
     def costliest_key(self) -> tuple[str, int]:
-        """The key whose halving would save the most memory, and that key's value."""
-        keys = self.lead.identity | {"data.n": self.lead.n, "solver.processes": self.processes}
+        """The key to lower if it needs too much memory, and that key's value.
+
+        Of the keys that save about the most when they are cut to a quarter, it is the largest.
+        """
+        keys = self.lead.identity | {"data.n": self.lead.n}
+        if self.processes > 1:
+            keys["solver.processes"] = self.processes
         sizes = {key: keys[key] for key in _SIZE_KEYS if isinstance(keys.get(key), int)}
+        now = replace(self, points=(self.lead,)).memory()
 
-        def needs(key: str) -> float:
+        def saving(key: str) -> float:
             try:
-                lead = _with_key(self.lead, key, sizes[key] // 2)
-                return replace(self, points=(lead,)).memory() if sizes[key] > 1 else math.inf
-            except (InputError, TypeError):  # this key cannot be halved alone
-                return math.inf
+                lead = _with_key(self.lead, key, -(-sizes[key] // 4))
+            except InputError:  # this key cannot be lowered alone
+                return 0
+            return max(now - replace(self, points=(lead,)).memory(), 0)
 
-        return min(sizes.items(), key=lambda item: (needs(item[0]), -item[1]))
+        savings = {key: saving(key) for key in sizes}
+        best = [key for key in sizes if savings[key] >= 0.9 * max(savings.values())]
+        return max(((key, sizes[key]) for key in best), key=lambda item: item[1])
 
     def fit(
         self,

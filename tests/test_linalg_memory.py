@@ -1,6 +1,5 @@
 """The exact solver's memory, counted by torch's allocator, with its fixed buffers scaled down."""
 
-import json
 import subprocess
 import sys
 from dataclasses import replace
@@ -8,6 +7,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 import torch
+from allocations import torch_peak
 from numpy.testing import assert_allclose
 from reference import svd_solve
 from test_linalg import KINDS, make
@@ -35,21 +35,15 @@ def small_buffers(monkeypatch):
         monkeypatch.setattr(module, "HOLD_LIMIT", 0)
 
 
-@pytest.fixture
-def peak(tmp_path):
+def peak(path, test=None):
     """The most float64 entries that torch holds while a path is run and its fits are scored."""
 
-    def measure(path, test=None):
-        with torch.profiler.profile(profile_memory=True) as profile:
-            for fits in path:
-                if test:
-                    squares(fits.predict(test) - 1)
-        profile.export_chrome_trace(str(tmp_path / "trace.json"))
-        events = json.loads((tmp_path / "trace.json").read_text())["traceEvents"]
-        changes = sorted((e["ts"], e["args"]["Bytes"]) for e in events if e["name"] == "[memory]")
-        return np.cumsum([size for _, size in changes]).max() / 8
+    def run():
+        for fits in path:
+            if test:
+                squares(fits.predict(test) - 1)
 
-    return measure
+    return torch_peak(run) / 8
 
 
 def unheld(matrix):
@@ -67,14 +61,12 @@ def problem(size, count):
 
 @pytest.mark.parametrize("ridge", [0.0, 1.0])
 @pytest.mark.parametrize("widths", [THROUGH, [N // 2, N - 1, N, 2 * N], [N]])
-def test_a_sweep_through_the_threshold_holds_two_and_a_half_squares(
-    widths, ridge, small_buffers, peak
-):
+def test_a_sweep_through_the_threshold_holds_two_and_a_half_squares(widths, ridge, small_buffers):
     whole = problem(Footprint(trials=1, rows=N), widths[-1])
     assert peak(fit_all(whole, widths, whole.y.new_full((1, len(widths)), ridge))) <= 2.5 * N**2
 
 
-def test_ill_conditioned_tall_columns_make_no_matrix_of_rows_by_rows(peak):
+def test_ill_conditioned_tall_columns_make_no_matrix_of_rows_by_rows():
     A = np.polynomial.legendre.legvander(np.random.default_rng(0).uniform(0, 1, 3000), 29)
     tall = System(Columns.of(torch.tensor(A)[None]), torch.ones(1, 3000, 1, dtype=torch.float64))
     assert peak(fit_all(tall, [10, 30], tall.y.new_zeros(1, 2))) < 8 * A.size
@@ -97,7 +89,7 @@ SQUARE = Footprint(trials=1, rows=200)
         (Footprint(trials=1, rows=30, test_rows=100), range(10, 601, 10), [0.0]),
     ],
 )
-def test_the_estimate_is_within_a_factor_of_two(size, widths, ridges, loo, small_buffers, peak):
+def test_the_estimate_is_within_a_factor_of_two(size, widths, ridges, loo, small_buffers):
     size, pairs = replace(size, loo=loo), [(w, float(r)) for r in ridges for w in widths]
     widths, ridges = zip(*pairs, strict=True)
     whole = problem(size, max(widths))
@@ -106,7 +98,7 @@ def test_the_estimate_is_within_a_factor_of_two(size, widths, ridges, loo, small
     assert 0.5 < (spans + size.fit_all(widths, ridges)) / peak(path, whole.test) < 2
 
 
-def test_the_estimates_of_tuning_and_of_a_sweep_over_rows(small_buffers, peak):
+def test_the_estimates_of_tuning_and_of_a_sweep_over_rows(small_buffers):
     size, counts = replace(SQUARE, loo=True), range(20, 201, 20)
     tuned = peak(tuned_path(problem(size, 300), [100, 300]))
     assert 0.5 < size.tuned_path([100, 300]) / tuned < 2

@@ -83,6 +83,7 @@ def _tuned_convolutions() -> Iterator[None]:
 class LanesEngine(NetworkEngine):
     name: ClassVar[str] = "lanes"
     stacks: ClassVar[bool] = True
+    steps_held: ClassVar[int] = 3  # two graphs, and the plain step that checks them
 
     def supports(self, point: Point) -> bool:
         is_convolutional = super().supports(point) and isinstance(point.model, ConvNet)

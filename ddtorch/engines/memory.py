@@ -10,19 +10,28 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
+from ddtorch.data.images import Images
 from ddtorch.experiment import Point
 from ddtorch.linalg.columns import HOLD_LIMIT, column_entries
 from ddtorch.linalg.memory import Footprint
 from ddtorch.linalg.spectrum import SQUARE
 from ddtorch.linalg.system import chunk_size
 from ddtorch.models import LinearModel
+from ddtorch.models.convolutional import ConvNet
 from ddtorch.models.kernel import pool_size
 
 _SNAPSHOTS = 20
 
 
+def reads_pixels(point: Point) -> bool:
+    """Whether the model takes images as the bytes that they are stored in."""
+    return isinstance(point.model, ConvNet) and isinstance(point.source, Images)
+
+
 def data_entries(point: Point, trials: int) -> int:
     """The samples of every task, in one process."""
+    if reads_pixels(point):
+        return trials * point.source.memory() // 4  # with the file that they were read from
     is_read_in_blocks = point.model.uses_inputs_as_they_are and not point.bias_variance
     one = point.source.memory(whole=not is_read_in_blocks, tested=not point.knows_truth)
     return point.tasks * trials * one

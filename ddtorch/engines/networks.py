@@ -9,11 +9,12 @@ from typing import ClassVar
 from ddtorch.engines.base import BLOW_UP, Engine, Sharing
 from ddtorch.engines.checkpoints import Checkpoint
 from ddtorch.engines.curve import Curve, marks
+from ddtorch.engines.memory import reads_pixels
 from ddtorch.engines.workspace import Workspace
 from ddtorch.experiment import Point
 from ddtorch.features.two_layer import Weights, first_trial
 from ddtorch.lazy import torch
-from ddtorch.models.network import NetworkModel
+from ddtorch.models.network import EVALUATED_ROWS, NetworkModel
 from ddtorch.optim.choice import OptimizerChoice
 from ddtorch.scores.predictions import Scores
 from ddtorch.scores.rows import Outcome
@@ -86,6 +87,7 @@ class NetworkEngine(Engine):
 
     keeps_history: ClassVar[bool] = True
     stacks: ClassVar[bool] = False  # whether `train` takes several widths and trials at once
+    steps_held: ClassVar[int] = 1  # how many training steps' activations it holds
 
     def train(self, nets: Nets) -> TrainedNets:
         raise NotImplementedError
@@ -98,7 +100,22 @@ class NetworkEngine(Engine):
         return (("width", "model.chain") if shares else (),)
 
     def memory(self, points: Sequence[Point], trials: int) -> int:
-        return trials * self.trial_weight(points)
+        lead, model = points[-1], network_of(points[-1])
+        assert isinstance(lead.solver, Descent)
+        share = 1.0 if model.dtype == "float64" else 0.5
+        batch, copies = lead.solver.batch(lead, lead.n), 4 + 4 * share
+        if lead.solver.optimizer == "LBFGS":  # it keeps two vectors for each of its last 100 steps
+            copies += 2 * share * min(100, 20 * lead.solver.most_epochs(lead))
+        together = points if self.stacks else [lead]
+        activations = self.steps_held * batch * sum(model.activations(point) for point in together)
+        if not self.stacks:  # a module is scored on many rows at once, but keeps no gradients
+            rows = min(max(lead.n, lead.source.test_rows), EVALUATED_ROWS)
+            activations = max(activations, rows * model.activations(lead) // 2)
+        samples = lead.n + lead.source.test_rows
+        predictions = 3 * samples * lead.source.outputs * len(together)
+        inputs = samples * (lead.source.inputs + lead.fake_features) * (not reads_pixels(lead))
+        weights = copies * sum(point.params for point in together)
+        return trials * int(weights + share * (activations + inputs) + predictions + inputs // 2)
 
     def trial_weight(self, points: Sequence[Point]) -> int:
         lead = points[-1]
