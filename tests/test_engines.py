@@ -5,16 +5,31 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 import pytest
+import taped
 from custom import Cosines, deep_net
 from numpy.testing import assert_allclose
 
 from ddtorch import Experiment, InputError, sweep
 from ddtorch.data import Digits, Gaussian, Wave
+from ddtorch.engines import graphs
 from ddtorch.engines.choice import FAST
-from ddtorch.models import MLP, NTK, RFF, Forest, Frozen, Kernel, Legendre, Linear, ReLU
+from ddtorch.models import (
+    CNN,
+    MLP,
+    NTK,
+    RFF,
+    Forest,
+    Frozen,
+    Kernel,
+    Legendre,
+    Linear,
+    ReLU,
+    ResNet,
+)
 from ddtorch.solvers import GD, LMMSE, SGD, CoCoA, Exact
 
 DIGITS = Digits(n=20, n_test=25)
+MOVED = replace(DIGITS, augment=True)
 LINE = Gaussian(n=14, dim=30, targets=2, n_test=20, covariance="autoregressive")
 FEW = Gaussian(n=11, dim=3, n_test=20)
 SIGNS = Gaussian(n=30, dim=4, n_test=20, task="classification")
@@ -92,11 +107,27 @@ CASES = [
             schedule_options={"patience": 0, "threshold": 0.2},
         ),
     ),
+    case("loop", [3], model=NET, data=MOVED, solver=SGD(epochs=3, batch_size=7)),
+    case(
+        "loop", [2], model=ResNet(dtype="float64"), data=MOVED, solver=SGD(epochs=2, batch_size=7)
+    ),
+    case(
+        "lanes",
+        [1, 2],
+        model=CNN(dtype="float64"),
+        data=MOVED,
+        solver=SGD(epochs=4, batch_size=7, optimizer="Adam"),
+        ridge=0.1,
+    ),
 ]
 
 
 @pytest.mark.parametrize(("engine", "experiment", "widths"), CASES)
-def test_an_engine_gives_the_numbers_of_a_plain_trainer(engine, experiment, widths):
+def test_an_engine_gives_the_numbers_of_a_plain_trainer(engine, experiment, widths, monkeypatch):
+    if engine == "lanes":  # it is chosen where the device has graphs
+        monkeypatch.setitem(graphs.RECORDERS, "cpu", taped.record)
+    elif engine == "loop":
+        monkeypatch.delitem(graphs.RECORDERS, "cuda")
     fast, plain = (sweep(experiment, width=widths, engine=each) for each in ("auto", "lightning"))
     assert set(fast.engine) == {engine} and set(plain.engine) == {"lightning"}
     assert "reason" not in plain, plain.reason[0]
