@@ -260,6 +260,68 @@ def mnist_prediction(rows):
     assert_allclose(means.theory_mse, means.test_mse, rtol=0.1)
 
 
+def over_measured(rows, keys, score="mse"):
+    means = rows.groupby(keys)[[f"theory_{score}", f"test_{score}"]].mean()
+    return means[f"theory_{score}"] / means[f"test_{score}"]
+
+
+@claim("trials=10 data.n=15,40,120,400,1000 data.n_test=300")
+def random_feature_theory(rows):
+    bare, penalised = (curve for _, curve in medians(rows, "n", "ridge").items())
+    assert peaks_at(bare, 40, 400) and peaks_at(penalised, 40)
+    assert penalised[400] < penalised[120]
+    assert_allclose(over_measured(rows.query("n not in (40, 400)"), "point"), 1, rtol=0.1)
+
+
+@claim("trials=2 data.n=30,100,300 pool=700")
+def kernel_curves(rows):
+    assert (medians(rows, "n", "model.kernel").diff().dropna() < 0).all(axis=None)
+    assert (rows.train_mse < 1e-12).all()
+    assert_allclose(over_measured(rows, "point"), 1, rtol=0.15)
+
+
+@claim("trials=4 width=50,100 ensemble=1,20")
+def ensembles(rows):
+    for score in ("test_mse", "theory_mse"):
+        one, many = medians(rows, "width", "ensemble", score).loc[100]
+        assert many < one / 4
+
+
+@claim("trials=6 fake_features=10,115,280,600")
+def logistic(rows):
+    errors = medians(rows, "params", "model.loss", "test_error")
+    assert errors.squared[300] > 0.45 and errors.cross_entropy[300] < errors.cross_entropy[620]
+    assert (rows[rows["model.loss"] == "cross_entropy"].query("params > 130").margin > 0).all()
+    assert ((rows.theory_error - rows.test_error).groupby(rows.point).mean().abs() < 0.03).all()
+
+
+@claim("width=100,200,400 solver.epochs=100,1000 solver.logs=0")
+def descent_theory(rows):
+    curves = medians(rows, "width", "solver.epochs")
+    assert curves[100].is_monotonic_increasing and peaks_at(curves[1000], 200)
+    assert_allclose(over_measured(rows, "point"), 1, rtol=0.1)
+
+
+@claim("trials=1 width=40,140,200,300,700")
+def effective_parameters(rows):
+    rows = rows.set_index("width")
+    assert_allclose(rows.effective_params, [40, 140, 200, 200, 200])
+    assert peaks_at(rows.effective_params_test, 200) and peaks_at(
+        -rows.smallest_singular_value, 200
+    )
+    assert rows.effective_params_test[700] < rows.effective_params_test[300]
+
+
+@claim("trials=2 width=5,100,600")
+def bridge(rows):
+    risks = medians(rows, "width", "model")
+    kernel = rows.query("model == 'kernel'")[["test_mse", "theory_mse"]].mean()
+    assert_allclose(risks.loc[600, ["mlp", "ntk"]], kernel.test_mse, rtol=0.1)
+    assert_allclose(kernel.theory_mse, kernel.test_mse, rtol=0.1)
+    assert peaks_at(risks.ntk, 5) and peaks_at(risks.frozen, 100)
+    assert rows.query("model == 'frozen'").theory_mse.notna().all()
+
+
 @pytest.mark.parametrize("name", CLAIMS)
 def test_the_claim_holds(name, cli, request, monkeypatch):
     if name in NEEDS_MNIST:

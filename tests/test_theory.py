@@ -223,7 +223,7 @@ def test_lmmse_with_the_true_prior_is_best_and_as_predicted():
 def test_no_overlay_where_no_formula_applies():
     assert "theory_mse" not in sweep(Experiment(data=Gaussian(label_noise=0.1), solver=Exact()))
     assert "theory_mse" not in sweep(
-        Experiment(model=RFF(), data=Gaussian(), solver=Exact(), width=5)
+        Experiment(model=RFF(), data=Gaussian(), solver=Exact(), width=5, fake_features=2)
     )
 
 
