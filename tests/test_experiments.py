@@ -254,7 +254,7 @@ def epoch_wise(rows):
     assert curves[100].is_monotonic_decreasing and peaks_at(curves[10**8], 200)
 
 
-@claim("pool=10000 data.n_test=3000 trials=4 width=100,300,700,1000")
+@claim("data.n_test=3000 trials=4 width=100,300,700,1000")
 def mnist_prediction(rows):
     means = rows.groupby("width")[["test_mse", "theory_mse"]].mean()
     assert_allclose(means.theory_mse, means.test_mse, rtol=0.1)
