@@ -36,7 +36,7 @@ _COMBINED = {
 
 
 def _joined(states: Sequence[State]) -> State | None:
-    return {"members": {str(number): own for number, own in enumerate(states)}} if states else None
+    return {"ensemble": {str(number): own for number, own in enumerate(states)}} if states else None
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -102,7 +102,7 @@ class FittedModel:
     @property
     def _members(self) -> list[State]:
         """An ensemble's states, or the only one."""
-        return list(self.state["members"].values()) if "members" in self.state else [self.state]
+        return list(self.state["ensemble"].values()) if "ensemble" in self.state else [self.state]
 
     def _encoded(self, rows: Any) -> torch.Tensor:
         if "columns" not in self.encoding:
