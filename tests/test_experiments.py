@@ -11,7 +11,9 @@ from ddtorch.sweeps.run import Sweep
 
 CLAIMS = {}
 NEEDS_MNIST = {
-    path.stem for path in (CONF / "experiment").glob("*.yaml") if "/data: mnist" in path.read_text()
+    path.stem
+    for path in (CONF / "experiment").glob("*.yaml")
+    if "/data: mnist\n" in path.read_text()
 }
 BLOCK = "solver.first_block"
 
@@ -148,6 +150,17 @@ def mnist1d(rows):
     tiny, small, peak, wide = rows.test_error
     assert (rows.train_error == 0).tolist() == [False, False, True, True]
     assert small < tiny and small + 0.04 < peak and wide < peak - 0.04
+
+
+@claim(
+    "data=digits data.n=640 data.n_test=1000 solver.lr=0.01 solver.logs=0 width=2,6 "
+    "solver.epochs=12,70"
+)
+def deep_double_descent(rows):
+    # On so few images the threshold is at width 2, and leaves no room for a first descent.
+    test, train = (medians(rows, "width", "solver.epochs", f"{s}_error") for s in ("test", "train"))
+    assert train[70][6] == 0 and train[70][2] < 0.05
+    assert test[70][2] > test[70][6] + 0.05 and test[70][2] > test[12][2] + 0.05
 
 
 @claim("trials=1 width=8,16,24,32")
@@ -349,8 +362,28 @@ def test_published_sizes_are_planned_within_8_gb(name, n, cli, mnist, monkeypatc
     monkeypatch.setattr(
         Sweep,
         "run",
-        lambda self, execute: planned.extend(self.jobs) or pd.DataFrame({"status": []}),
+        lambda self, execute, **_: planned.extend(self.jobs) or pd.DataFrame({"status": []}),
     )
     cli(f"experiment=published/{name}")
     assert {job.lead.n for job in planned} == {n}
     assert max(job.memory() for job in planned) < 8 * 2**30
+
+
+def test_the_published_resnets_are_valid_and_fit_one_gpu_together(cli, monkeypatch):
+    import pandas as pd
+
+    from ddtorch.engines import graphs
+
+    planned = []
+    monkeypatch.setitem(graphs.RECORDERS, "cpu", None)
+    monkeypatch.setattr(
+        Sweep,
+        "run",
+        lambda self, execute, **_: planned.extend(self.jobs) or pd.DataFrame({"status": []}),
+    )
+    monkeypatch.setattr("ddtorch.data.CIFAR10.prepare", lambda self: None)
+    monkeypatch.setattr("ddtorch.sweeps.limits.check", lambda *jobs: None)
+    cli("experiment=published/deep_double_descent")
+    (job,) = planned
+    assert job.engine.name == "lanes" and job.lead.params == 11_171_146 and job.lead.n == 50_000
+    assert job.memory() < 24 * 2**30
