@@ -13,10 +13,9 @@ import numpy as np
 import psutil
 import torch
 
-from ddtorch import data, models, solvers
+from ddtorch import data, models, overlay, solvers
 from ddtorch.sweeps.grid import expand
 from ddtorch.sweeps.plan import plan
-from ddtorch.sweeps.work import Worker
 
 HEADER = ("job", "estimate, MB", "real peak, MB", "estimate / real")
 _THRESHOLD = 8000
@@ -43,6 +42,7 @@ def random(model, solver, n, dim, **keys):
 
 Exact, GD, SGD, CoCoA, RFF = solvers.Exact, solvers.GD, solvers.SGD, solvers.CoCoA, models.RFF
 CORRELATED = {"data__covariance": "autoregressive"}
+CLASSIFIER = {"model__loss": "cross_entropy"}
 CASES = {
     "exact, through the threshold": gaussian(Exact, 2500, 5000, width=range(250, 5001, 250)),
     "exact, with leave-one-out": random(
@@ -78,6 +78,11 @@ CASES = {
         CoCoA, 500, 40_000, partitions=4, solver__rounds=2, solver__local="coordinate"
     ),
     "lightning, `rff`": digits(RFF, GD, 500, width=20_000, engine="lightning", solver__epochs=3),
+    "kernel": random(models.Kernel, Exact, 3000, 20, ridge=0.1),
+    "kernel, `ridge=loo`": random(models.Kernel, Exact, 1800, 20, ridge="loo"),
+    "newton": digits(RFF, Exact, 1200, width=6000, ridge=1.0, **CLASSIFIER),
+    "cross-entropy by `gd`": digits(RFF, GD, 500, width=20_000, solver__epochs=3, **CLASSIFIER),
+    "ensemble": digits(RFF, Exact, 500, width=20_000, ensemble=3),
     "stack": digits(models.MLP, SGD, 500, width=range(5000, 30_001, 5000), solver__epochs=1),
     "stack, full batch": digits(models.MLP, GD, 1200, width=30_000, solver__epochs=1),
     "loop": digits(models.MLP, GD, 300, width=30_000, solver__epochs=1, solver__optimizer="LBFGS"),
@@ -91,16 +96,22 @@ CASES = {
     "theory, CoCoA's bound": gaussian(
         CoCoA, 20, 50, **CORRELATED, fake_features=3000, partitions=2, solver__rounds=1
     ),
-    "theory, from a pool": digits(RFF, solvers.Predict, 100, width=600, pool=1200, trials=20),
+    "theory, from a pool": gaussian(solvers.Predict, 100, 1200, pool=8000),
+    "theory, stopped descent": gaussian(GD, 100, 2000, solver__epochs=9, **CORRELATED),
+    "theory, a kernel's pool": random(RFF, solvers.Predict, 1000, 20, width=900, pool=2200),
+    "diagnostics": random(RFF, Exact, 1200, 50, width=[600, 2400], diagnostics=True),
     "bias and variance": gaussian(Exact, 300, 30_000, fake_features=10_000, bias_variance=True),
     "kernel limit": random(RFF, Exact, 3000, 20, width=10, model__kernel_limit=True, ridge=1.0),
 }
 
 
-def _run(job, connection):
+def run(job):
+    overlay.attach(*job.fit()[:2])
+
+
+def _report(job, connection):
     before = psutil.Process().memory_info().rss
-    for part in Worker(None).parts(job):
-        assert "reason" not in part.tables["rows"], part.tables["rows"]["reason"][0]
+    run(job)
     connection.send(resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024 - before)
 
 
@@ -108,7 +119,7 @@ def peak(job):
     """The bytes that a fork of this process gains while it runs the job."""
     context = multiprocessing.get_context("fork")
     receiver, sender = context.Pipe(duplex=False)
-    process = context.Process(target=_run, args=(job, sender))
+    process = context.Process(target=_report, args=(job, sender))
     process.start()
     sender.close()
     gained = receiver.recv()
@@ -121,7 +132,7 @@ def load_libraries():
     torch.set_num_threads(1)
     for keys in ({}, {"engine": "lightning"}, {"model": models.Forest}, {"model": models.MLP}):
         epochs = {} if keys.get("model") is models.Forest else {"solver__epochs": 1}
-        list(Worker(None).parts(*jobs(width=3, **keys, **epochs)))
+        run(*jobs(width=3, **keys, **epochs))
 
 
 def rows(only=""):

@@ -254,7 +254,7 @@ def test_a_batch_of_trials_with_different_ranks():
 
 
 @pytest.mark.parametrize("kind", KINDS)
-@pytest.mark.parametrize("ridge", [0.0, 0.3])
+@pytest.mark.parametrize("ridge", [0.0, 1e-13, 0.3])
 def test_every_sample_count_matches_the_svd(kind, ridge):
     A, y, _, _ = make(kind, 120, 25)
     counts = list(range(1, 121))

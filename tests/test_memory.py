@@ -3,8 +3,8 @@
 import pytest
 from allocations import numpy_peak, torch_peak
 
-from benchmarks.memory import CORRELATED, digits, gaussian, jobs, random
-from ddtorch import data, overlay
+from benchmarks.memory import CORRELATED, digits, gaussian, jobs, random, run
+from ddtorch import data
 from ddtorch.job import _BUFFERS
 from ddtorch.models import MLP, RFF
 from ddtorch.solvers import GD, SGD, CoCoA, Exact
@@ -12,14 +12,10 @@ from ddtorch.solvers import GD, SGD, CoCoA, Exact
 GB = 2**30
 
 
-def tasks(widths):
-    return gaussian(Exact, 10, widths, width=range(1, widths + 1), tasks=2)
-
-
 @pytest.mark.parametrize(
     "planned",
     [
-        lambda: tasks(6000)()[-2:-1],
+        gaussian(Exact, 10, 6000, width=range(5961, 6001), tasks=2),
         gaussian(CoCoA, 20, 50, **CORRELATED, fake_features=1200, partitions=2, solver__rounds=1),
         digits(RFF, Exact, [10, 20, 40], width=20_000),
         gaussian(GD, 3000, 200),
@@ -29,11 +25,7 @@ def tasks(widths):
 )
 def test_the_estimate_is_within_a_factor_of_two(planned):
     (job,) = planned()
-
-    def run():
-        overlay.attach(*job.fit()[:2])
-
-    by_torch, by_numpy = torch_peak(run), numpy_peak(run)
+    by_torch, by_numpy = (peak(lambda: run(job)) for peak in (torch_peak, numpy_peak))
     # The two peaks may or may not come at the same time.
     assert max(by_torch, by_numpy) / 2 < job.memory() - _BUFFERS < 2 * (by_torch + by_numpy)
 

@@ -18,7 +18,7 @@ from ddtorch.linalg.columns import Columns, outer, pieces, prefixes
 from ddtorch.linalg.loo import SMALL_SLACK, loo_sse, slack_outside
 from ddtorch.linalg.system import (
     EPS,
-    GRAM_LIMIT,
+    PENALISED_QR_LIMIT,
     QR_LIMIT,
     Fits,
     System,
@@ -205,8 +205,7 @@ class _Factor:
             full = min(100 * QR_LIMIT, 0.01 / (EPS * self.system.rows) ** 2)
             limits = [full if r == w else QR_LIMIT for r, w in zip(ranks, widths, strict=True)]
             return leading((condition < condition.new_tensor(limits)).all(0))
-        # A tiny penalty would amplify rounding in directions that the SVD cuts off.
-        good = (condition < 100 * GRAM_LIMIT).all(0)
+        good = (condition < PENALISED_QR_LIMIT).all(0)
         if self.system.loo:
             # A residual is good to about eps, and leave-one-out divides it by the slack.
             doubtful = (self.slack < _LEAST_SLACK).any(0).nonzero()[:, 0]

@@ -15,6 +15,7 @@ from ddtorch.linalg.anchor import Update, block_end, longest_block
 from ddtorch.linalg.columns import Columns, add_outer, identity, prefixes
 from ddtorch.linalg.path import fit_one
 from ddtorch.linalg.system import (
+    PENALISED_QR_LIMIT,
     QR_LIMIT,
     Fits,
     System,
@@ -40,12 +41,20 @@ def _few_rows(
         stacked = torch.cat([stacked, penalty.expand(trials, -1, -1)], 1)
     q, r = torch.linalg.qr(stacked)
     condition = inverse_traces(r.mT) * squared_lengths(stacked.mT).cumsum(1)
-    served = bisect_right(counts, leading((condition < QR_LIMIT).all(0)))
+    limit = PENALISED_QR_LIMIT if ridge else QR_LIMIT
+    served = bisect_right(counts, leading((condition < limit).all(0)))
     solved = solve_triangular(r.mT, system.y[:, :rows], upper=False)
     for chunk in system.chunks(served, width):
         top = counts[chunk][-1]
         kept = solved[:, :top, None] * prefixes(top, counts[chunk], solved)
         yield chunk.start, apply(q[:, :width, :top], kept)
+
+
+def _alone(system: System, count: int, ridge: float) -> tuple[torch.Tensor, torch.Tensor | None]:
+    """The weights and rank of the first `count` rows, by a route that shares nothing."""
+    rows = System(Columns.of(system.columns.whole()[:, :count]), system.y[:, :count])
+    weights, fits = fit_one(rows, system.y.new_full((len(system.y),), ridge))
+    return weights[:, :, None], fits.rank
 
 
 def _many_rows(
@@ -65,7 +74,7 @@ def _many_rows(
         add_outer(gram, matrix[:, filled:count].mT)
         moment += matrix[:, filled:count].mT @ y[:, filled:count]
         filled, last = count, first + 1
-        lower = trusted_cholesky(gram) if count >= width or ridge else None
+        lower = trusted_cholesky(gram)
         if lower is not None:
             end = block_end(counts, last, count, width, longest_block(trials, width))
             update = Update(lower, matrix[:, count : counts[end - 1]].mT)
@@ -75,9 +84,7 @@ def _many_rows(
                 weights, _ = update.solve(moment, lengths, y[:, count:])
                 yield first + chunk.start, weights, None
         else:
-            alone = System(Columns.of(matrix[:, :count]), y[:, :count])
-            weights, fits = fit_one(alone, y.new_full((trials,), ridge))
-            yield first, weights[:, :, None], fits.rank
+            yield first, *_alone(system, count, ridge)
         first = last
 
 
@@ -102,5 +109,8 @@ def sample_path(system: System, counts: Sequence[int], ridge: float) -> Iterator
         for first, weights in _few_rows(system, few, ridge):
             done = first + weights.shape[2]
             yield finished(first, weights)
-    for first, weights, rank in _many_rows(system, counts, done, ridge):
-        yield finished(first, weights, rank)
+    for first in range(done, len(few)):
+        yield finished(first, *_alone(system, counts[first], ridge))
+    if len(few) < len(counts):
+        for first, weights, rank in _many_rows(system, counts, len(few), ridge):
+            yield finished(first, weights, rank)

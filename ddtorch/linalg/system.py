@@ -17,6 +17,8 @@ EPS = float(np.finfo(np.float64).eps)
 # cond(A)² the SVD takes over, so its answer and its rank cut-off are the ones returned.
 QR_LIMIT = 1e18
 GRAM_LIMIT = 1e8
+# A tiny penalty amplifies a QR factor's rounding in the directions that the SVD cuts off.
+PENALISED_QR_LIMIT = 1e10
 _LARGEST_COPY = 512  # rows of a triangular factor
 
 
