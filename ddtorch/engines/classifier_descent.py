@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, ClassVar
 
 from ddtorch.data.batches import Shuffles, minibatch
@@ -165,10 +165,8 @@ class ClassifierLightning(LightningEngine, ClassifierEngine):
         point, problem = work.lead, work.problem()
         assert isinstance(point.model, LinearModel)
         choice = plan.solver.choice(point, plan.lr and plan.lr * float(plan.gains))
-        if plan.decays.any():
-            decay = {"total_iters": plan.epochs, "power": DECAY_POWER}
-            choice = replace(choice, schedule="PolynomialLR", schedule_options=decay)
-        module = point.model.module(problem, point, ridge=point.ridge, **vars(choice))
+        arguments = vars(choice) | {"decay_epochs": plan.epochs if plan.decays.any() else None}
+        module = point.model.module(problem, point, ridge=point.ridge, **arguments)
         return module, DataModule(*batches(problem, point, plan.batch))
 
     def build(self, work: Workspace, task: int) -> tuple[FeatureNet, DataModule]:

@@ -60,11 +60,12 @@ class FeatureNet(Net):
         *,
         partitions: int | Sequence[int] | None = None,
         intercept: bool = False,
+        decay_epochs: int | None = None,
         **training: Any,
     ) -> None:
         super().__init__(**training)
         require(size >= 1 and outputs >= 1, "A module needs at least one feature and one output.")
-        self.outputs, self.intercept = outputs, intercept
+        self.outputs, self.intercept, self.decay_epochs = outputs, intercept, decay_epochs
         self.is_partitioned = partitions is not None
         sizes = block_sizes(np.asarray(partitions).tolist() if self.is_partitioned else 1, size)
         self.blocks = nn.ParameterList(
@@ -76,7 +77,9 @@ class FeatureNet(Net):
             self.offset = nn.Parameter(offset)
         else:
             self.register_buffer("offset", offset)
-        self.keep_arguments(outputs=outputs, partitions=partitions, intercept=intercept)
+        self.keep_arguments(
+            outputs=outputs, partitions=partitions, intercept=intercept, decay_epochs=decay_epochs
+        )
         if self.is_partitioned:
             require(
                 self.choice.is_sgd and self.choice.lr is None and not self.choice.schedule,
@@ -163,9 +166,16 @@ class FeatureNet(Net):
         noisy = batch < self.samples and (self.ridge > 0 or len(self.means) < rows)
         epochs = (self._trainer and self._trainer.max_epochs) or 0
         if noisy and epochs > 0 and choice.schedule is None:
-            decay = {"total_iters": epochs, "power": DECAY_POWER}
-            return replace(choice, schedule="PolynomialLR", schedule_options=decay)
+            self.decay_epochs = epochs
         return choice
+
+    def training_step(self, batch: Any) -> Tensor:
+        objective, epochs = super().training_step(batch), self.decay_epochs
+        return (
+            objective * max(1 - self.current_epoch / epochs, 0) ** DECAY_POWER
+            if epochs
+            else objective
+        )
 
     def optimizer_from(
         self, choice: OptimizerChoice
