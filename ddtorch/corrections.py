@@ -102,6 +102,17 @@ def _relu_needs_a_bias(keys: Keys) -> bool:
     return keys.get("model") == "relu" and keys["data"] in ("table", "wave")
 
 
+def _rows_may_be_dependent(keys: Keys) -> bool:
+    law = keys["model"], keys.get("data.covariance"), keys.get("data.entries")
+    direct = keys["solver"] in ("exact", "lmmse") and not keys["intercept"] and not keys["loo"]
+    return direct and keys["params"] is not None and law != ("linear", "identity", "normal")
+
+
+def _wide_with_a_tiny_penalty(keys: Keys, rows: Rows) -> bool:
+    ridge = rows.get("ridge_value", np.zeros(1))
+    return keys["n"] <= keys["params"] and ((ridge > 0) & (ridge < 1e-10 * keys["params"])).any()
+
+
 CORRECTIONS = (
     Correction("single steps with an intercept", _single_steps_with_an_intercept),
     Correction("output_scale with an adaptive optimiser", _output_scale_with_an_adaptive_optimizer),
@@ -119,6 +130,7 @@ CORRECTIONS = (
     Correction("theory from a pool's kernel", _pool_with_a_kernel, _has_theory),
     Correction("a bias for ReLU features", _relu_needs_a_bias),
     Correction("theory at a loose tolerance", _loose_tolerance, _reported_from_afar),
+    Correction("dependent rows along data.n", _rows_may_be_dependent, _wide_with_a_tiny_penalty),
 )
 REVISION = len(CORRECTIONS)  # what a file written now has been corrected for
 
