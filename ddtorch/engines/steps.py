@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import ClassVar
 
 from ddtorch.data.batches import Shuffles
+from ddtorch.engines.checkpoints import Checkpoint
 from ddtorch.engines.curve import checks, marks
 from ddtorch.engines.graphs import has_graphs
-from ddtorch.engines.in_place import InPlaceStepping
+from ddtorch.engines.in_place import InPlaceStepping, SampleStepping
 from ddtorch.engines.memory import LinearSizes
 from ddtorch.engines.stages import (
     Learnt,
@@ -19,7 +21,7 @@ from ddtorch.engines.stages import (
     is_least_squares,
     without_blow_ups,
 )
-from ddtorch.engines.stepping import Steps, TorchStepping
+from ddtorch.engines.stepping import Stepping, Steps, TorchStepping
 from ddtorch.experiment import Point
 from ddtorch.optim.step_sizes import DECAY_POWER
 from ddtorch.solvers.descent import Descent
@@ -30,6 +32,21 @@ _CHECK_GROWTH = 1.25
 def descent_of(point: Point) -> Descent:
     assert isinstance(point.solver, Descent)
     return point.solver
+
+
+def _stepping(visit: Visit, steps: Steps, checkpoint: Checkpoint) -> Callable[..., Stepping]:
+    """The quickest way to take this stage's steps, which all ways take alike."""
+    stage, point, solver = visit.stage, visit.lead, descent_of(visit.lead)
+    if not solver.is_heavy_ball(point) or has_graphs(visit.work.draws.device):
+        return partial(TorchStepping, solver.choice(point, steps.lr))
+    _, rows, outputs = steps.y.shape
+    # A Gram matrix costs an epoch for every 40 rows, unless it is there or in closed form.
+    is_cheap = solver.lr is None or stage.columns.held is None
+    is_repaid = is_cheap or 40 * steps.epochs * outputs * len(stage.points) > rows
+    on_samples = steps.rows.is_wide and is_repaid and not stage.start.any()
+    if on_samples and (saved := checkpoint.load()):
+        on_samples = "duals" in saved["state"]
+    return partial(SampleStepping if on_samples else InPlaceStepping, solver.momentum or 0.0)
 
 
 @dataclass(frozen=True)
@@ -59,12 +76,8 @@ class StepsEngine(StagedEngine):
         steps = Steps.of(stage, solver)
         shuffles = Shuffles(work.draws, steps.y.shape[1], stage.visit)
         curve = work.curve(visit.index, marks(steps.epochs, solver.logs))
-        training = (
-            InPlaceStepping(stage, steps, shuffles, curve)
-            if solver.is_plain(visit.lead) and not has_graphs(work.draws.device)
-            else TorchStepping(solver.choice(visit.lead, steps.lr), stage, steps, shuffles, curve)
-        )
         checkpoint = work.checkpoint(list(visit.index), stage.visit)
+        training = _stepping(visit, steps, checkpoint)(stage, steps, shuffles, curve)
         training.run(checks(steps.epochs, _CHECK_GROWTH), checkpoint)
         columns = {"step_size": training.lr * steps.gains / steps.rows_per_sample}
         weights = without_blow_ups(stage, training.weights())

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from ddtorch.lazy import torch
 from ddtorch.linalg.columns import outer
+from ddtorch.linalg.grams import mirrored, top_eigenvalue
 
 NETWORK_MOMENTUM = 0.95
 DECAY_POWER = 3  # a step on noisy gradients decays as (1 − epoch/epochs) to this power
@@ -12,8 +13,7 @@ DECAY_POWER = 3  # a step on noisy gradients decays as (1 − epoch/epochs) to t
 def largest_eigenvalue(features: torch.Tensor) -> torch.Tensor:
     """Of AᵀA, for (trials, rows, features) A: one number for each trial."""
     _, rows, count = features.shape
-    values: torch.Tensor = torch.linalg.eigvalsh(outer(features if rows <= count else features.mT))
-    return values[:, -1]
+    return top_eigenvalue(mirrored(outer(features if rows <= count else features.mT)))
 
 
 def linear_step(

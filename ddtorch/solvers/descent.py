@@ -64,10 +64,14 @@ class Descent(Solver):
         """Whether many steps are taken at once, in closed form."""
         return False
 
-    def is_plain(self, setup: Setup) -> bool:
-        """Whether each step is a multiple of a least-squares gradient, and nothing more."""
-        extras = self.momentum or self.schedule or self.optimizer_options
+    def is_heavy_ball(self, setup: Setup) -> bool:
+        """Whether each step is a multiple of a least-squares gradient, with momentum at most."""
+        extras = self.schedule or self.optimizer_options
         return self.optimizer == "SGD" and not extras and Descent.penalty(self, setup) is not None
+
+    def is_plain(self, setup: Setup) -> bool:
+        """Whether it has no momentum either."""
+        return self.is_heavy_ball(setup) and not self.momentum
 
     @property
     def is_elementwise(self) -> bool:
