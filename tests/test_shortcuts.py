@@ -81,7 +81,7 @@ def test_few_steps_without_a_decomposition_are_the_same_steps(monkeypatch, lr, r
     monkeypatch.setattr(leap, "_ALWAYS_DECOMPOSED", 10**6)
     expected, curves = with_history(experiment, **keys)
     columns = [*SCORES, "step_size", "matched_ridge_mse"]
-    assert_allclose(rows[columns], expected[columns], rtol=1e-9)
+    assert_allclose(rows.reindex(columns=columns), expected.reindex(columns=columns), rtol=1e-9)
     assert_allclose(history[SCORES], curves[SCORES], rtol=1e-9)
 
 
