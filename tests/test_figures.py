@@ -168,7 +168,8 @@ def test_training_curves_are_drawn_against_time(history, tmp_path):
 
 def test_cross_entropy_gets_the_measured_threshold(history):
     ends = history.query("time == 100").drop(columns=["visit", "step", "time"])
-    figure = plot(ends)
+    figure = plot(ends.assign(theory_error=0.3))
+    assert_allclose(line(figure.axes[0], "theory")[1], 0.3)
     assert [axes.get_ylabel() for axes in figure.axes] == ["share misclassified", "loss"]
     assert line(figure.axes[0], MEASURED)[0, 0] == 8 and COUNTED not in legend(figure)
     assert line(plot(ends, x="params").axes[0], MEASURED)[0, 0] == 800
@@ -215,12 +216,12 @@ def test_the_chosen_point_is_starred_and_stays_readable():
 
 
 def test_a_kernel_is_a_level_among_widths_and_a_curve_over_samples():
-    kernel = table([1], [0.5], model="kernel", params=30, threshold=30)
+    kernel = table([np.nan], [0.5], model="kernel", params=np.nan, threshold=30)
     axes = plot(pd.concat([table(model="rff"), kernel])).axes[0]
     assert_allclose(line(axes, "model=kernel"), [[0, 1], [0.5, 0.5]])
     assert axes.get_xlim()[0] > 5
     sizes = [10, 20, 40]
-    curve = table(1, model="kernel", params=sizes, threshold=20, **{"data.n": sizes})
+    curve = table(np.nan, model="kernel", params=np.nan, threshold=20, **{"data.n": sizes})
     assert [each.get_label() for each in plot(curve).axes[0].lines] == ["test"]
 
 

@@ -48,6 +48,12 @@ def test_a_peak_is_named_even_below_the_first_point():
     assert listed(rows([5, 1, 2, 1.5, 0.5])) == {"best": "50", "peak": "30", "widest": "50"}
 
 
+def test_the_report_judges_by_the_score_that_is_drawn():
+    table = rows([5, 4, 3, 2, 1], test_error=[0.5, 0.4, 0.6, 0.3, 0.35])
+    text = report.table(Curves.of(summarise(table)), ["train_mse", "test_error"])
+    assert [line.split()[:2] for line in text.splitlines()[1:3]] == [["best", "40"], ["peak", "30"]]
+
+
 def test_a_bump_within_the_scatter_of_the_trials_is_no_peak():
     trials = [rows([2, 1, bump, 1, 0.9], trial=t) for t, bump in enumerate([0.5, 1.2, 2])]
     assert "peak" not in listed(pd.concat(trials))

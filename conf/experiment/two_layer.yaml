@@ -20,4 +20,4 @@ plot:
   x: params
   claim: >-
     The test loss and error fall, peak near the threshold of n × 10 parameters, and then fall by
-    over a quarter.
+    about a quarter or more.

@@ -17,7 +17,6 @@ NAME = "(name)"  # the column for what the user calls each of several runs
 RUN = "(run)"  # the column for what we call them, where their settings do not tell them apart
 _CLASSES = ("model", "data", "solver")
 _DERIVED = (".content", ".chain", ".code")  # the endings of keys that are hashes of others
-_WIDTHLESS = ("kernel",)
 _PREFERRED = ("width", "fake_features", "data.n", "solver.first_block", "partitions", "tasks")
 
 
@@ -34,14 +33,6 @@ class Label(NamedTuple):
 
     def __str__(self) -> str:
         return ", ".join(filter(None, (self.own, self.plain)))
-
-
-def _without_nominal_widths(summary: pd.DataFrame) -> pd.DataFrame:
-    """A kernel has no width and no threshold, whatever its rows hold in those columns."""
-    if "model" not in summary or not (widthless := summary["model"].isin(_WIDTHLESS)).any():
-        return summary
-    sizes = [column for column in ("width", "params") if column in summary]
-    return summary.assign(**{column: summary[column].mask(widthless) for column in sizes})
 
 
 def _with_first_block(summary: pd.DataFrame) -> pd.DataFrame:
@@ -115,7 +106,7 @@ class Curves:
     @staticmethod
     def of(summary: pd.DataFrame, x: str | None = None, by: Sequence[str] = ()) -> Curves:
         """`by` names the columns that `summarise` was told to treat like settings."""
-        summary = _with_first_block(_without_nominal_widths(summary))
+        summary = _with_first_block(summary)
         settings = [column for column in summary if is_setting(column) or column in by]
         varying = [key for key in settings if summary[key].nunique(dropna=False) > 1]
         if x not in settings and f"{x}_median" in summary:

@@ -85,7 +85,7 @@ class Painter:
         values = curves.summary[curves.x]
         self._categories = None if values.dtype.kind in "iuf" else pd.Index(values.unique())
         self._ink = style.ink()
-        self._depth = 1e3 if curves.along in CLOCKS else 4
+        self._depth = 1e3 if curves.along in CLOCKS else 2.5
 
     def draw(self, panel: Panel, chosen: str | None = None) -> None:
         """`chosen` is the id of a point to mark with a star."""

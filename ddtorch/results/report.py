@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+
 import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
@@ -89,8 +91,8 @@ def _findings(curves: Curves, rows: pd.DataFrame, risk: str) -> list[str]:
 
 def _columns(summary: pd.DataFrame, risk: str) -> dict[str, str]:
     """Each heading with its column. Theory predicts a mean, so the mean stands beside it."""
-    names = _SHOWN_FOR_CLASSES if risk == "test_error" else _SHOWN
-    columns = {name: f"{name}_median" for name in names if has(summary, name)}
+    names = _SHOWN_FOR_CLASSES if thresholds.uses_cross_entropy(summary) else _SHOWN
+    columns = {name: f"{name}_median" for name in (*names, risk) if has(summary, name)}
     predicted = PREDICTED.get(risk, "")
     if summary["trials"].max() > 1 and {risk, predicted} <= columns.keys():
         del columns[predicted]
@@ -106,9 +108,12 @@ def _aligned(lines: list[list[str]]) -> list[str]:
     ]
 
 
-def table(curves: Curves) -> str:
-    """The best, the peak if there is one, and the last point of each curve."""
-    summary, family, risk = curves.summary, list(curves), risk_of(curves.summary)
+def table(curves: Curves, drawn: Sequence[str] = ()) -> str:
+    """The best, the peak if there is one, and the last point of each curve. They are judged by
+    the first test score among those `drawn`, so that the report and the figure agree."""
+    summary, family = curves.summary, list(curves)
+    tested = (name for name in drawn if name.startswith("test_") and has(summary, name))
+    risk = next(tested, risk_of(summary))
     columns = _columns(summary, risk)
     place = curves.along if curves.can_fold else curves.x
     lines, findings = [["", place, *columns, "ok"]], []

@@ -33,7 +33,9 @@ def plain_log_ticks(axis: Axis, low: float, high: float) -> None:
     """Ticks at round numbers for a logarithmic axis that runs from `low` to `high`."""
     decades = np.log10(high) - np.log10(low)
     if decades < 0.7:
-        axis.set_major_locator(ticker.MaxNLocator(5, steps=[1, 2, 5, 10]))
+        axis.set_major_locator(
+            ticker.MaxNLocator(5 if isinstance(axis, XAxis) else 7, steps=[1, 2, 5, 10])
+        )
     else:
         crowded = isinstance(axis, XAxis) and decades > 1.7 and high >= 1e4
         within = (1,) if decades > 2.6 else (1, 3) if crowded else (1, 2, 5)

@@ -140,7 +140,8 @@ class Publisher:
         if recommendations and verdicts:
             lines = report.troubles(results[results["status"] != "ok"])
         else:
-            lines = [report.table(Curves.of(summary, lead.plot.x)), *report.troubles(results)]
+            curves = Curves.of(summary, lead.plot.x)
+            lines = [report.table(curves, lead.plot.scores), *report.troubles(results)]
         if outdated := len(self.store.outdated()):
             lines.append(
                 f"{outdated} other points in this folder have numbers that a later release has "
