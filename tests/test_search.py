@@ -72,6 +72,16 @@ def test_the_penalties_follow_the_features_wherever_the_best_lies(unit):
     assert best.loo_mse == pytest.approx(-peer.best_score_, rel=0.01)
 
 
+def test_one_outlier_does_not_hide_a_gain_on_all_the_other_rows():
+    rng = np.random.default_rng(0)
+    x = np.append(rng.standard_normal(200), 0.5)[:, None]
+    y = np.append(x[:200] ** 2, 150)[:, None]
+    square = Family("square", lambda x, *_: x**2, [1])
+    choice = Search(torch.tensor(x), torch.tensor(y), ridges=[1e-6]).choose([LINEAR, square])
+    gain = choice.finalists[0].squared - choice.finalists[1].squared
+    assert 0 < gain.mean() < gain.std() / len(gain) ** 0.5 and choice.best.family is square
+
+
 def test_classes_are_judged_by_their_mistakes():
     """One input separates the classes but has a long tail; the other is close and often wrong."""
     rng = np.random.default_rng(0)
@@ -164,6 +174,13 @@ def test_typed_penalties_are_all_run_and_other_solvers_sweep_as_they_are(cli):
     assert set(rows.model) == {"rff"} and rows.ridge.nunique() == 8
 
 
+def test_each_split_gets_a_search_of_its_own(cli, tmp_path):
+    linear_rows(30, 0).to_csv(tmp_path / "t.csv", index=False)
+    said = cli(f"experiment=table data.path={tmp_path / 't.csv'} data.target=y seed=0,1 width=9")
+    assert "for seed=0." in said and "for seed=1." in said and "model.pt" not in said
+    assert len(list((cli.out / "models").iterdir())) == 2
+
+
 def test_classes_report_their_mistakes_beside_the_peers(cli):
     def rings(seed):
         frame = pd.DataFrame(np.random.default_rng(seed).standard_normal((100, 2))).add_prefix("x")
@@ -229,7 +246,7 @@ def test_a_search_from_python_returns_its_curves_and_warns_of_dropped_rows(tmp_p
     data = Table(path=tmp_path / "t.csv", target="y", missing="drop")
     experiment = Experiment(model=RFF(), data=data, solver=Exact(), search=True)
     with pytest.warns(UserWarning, match="kept 29 of 30 rows"):
-        rows = sweep(experiment, width=[5, 50], ridge="auto")
+        rows = sweep(experiment, width=[5, 50], ridge="loo")
     assert len(rows) == 5 and "linear" in set(rows.model)
 
 
@@ -250,9 +267,12 @@ def test_a_search_from_python_returns_its_curves_and_warns_of_dropped_rows(tmp_p
         ("prostate.data", "lpsa", 97),
     ],
 )
-def test_a_published_table_gives_a_model_in_two_attempts(capsys, tmp_path, name, target, rows):
+def test_a_published_table_gives_a_model_in_two_attempts(
+    capsys, monkeypatch, tmp_path, name, target, rows
+):
     from ddtorch.cli.main import run
 
+    monkeypatch.setattr("ddtorch.sweeps.views.write_views", lambda *_, **__: None)  # for speed
     path = Path(os.environ.get("DDTORCH_DATA", "")) / "tables" / name
     if not path.is_file():
         pytest.skip("set DDTORCH_DATA to a folder that holds tables/")

@@ -269,12 +269,14 @@ def test_one_error_asks_everything_and_its_keys_settle_it(file, cli):
     assert np.isfinite(ddtorch.load_model(cli.out).predict(file(frame))).all()
 
 
-@pytest.mark.parametrize("text", ["a" * 460_000, "ab " * 150_000, ("a" * 15_000 + "\n") * 30])
-def test_a_file_of_long_words_is_refused_without_a_long_wait(file, text):
+@pytest.mark.parametrize(
+    ("word", "times"), [("a", 460_000), ("ab ", 150_000), ("a" * 15_000 + "\n", 30)], ids=range(3)
+)
+def test_a_file_of_long_words_is_refused_without_a_long_wait(file, word, times):
     started = time.process_time()
     with pytest.raises(InputError):
-        read(file(text))
-    assert time.process_time() - started < 30  # it once took ten minutes
+        read(file(word * times))
+    assert time.process_time() - started < 10  # the sniffer alone could take ten minutes
 
 
 @pytest.mark.parametrize("name", ["t.gz", "t.xz", "t.xls", "t.xlsx", "t.npy", "t.arff", "t.pq"])
@@ -304,6 +306,8 @@ def test_a_column_that_is_constant_up_to_rounding_is_not_blown_up(file, neighbou
 def test_ordinary_columns_are_standardised_as_scikit_learn_does():
     rows = np.column_stack([X, 1.7e9 + np.arange(60), 1e-20 * X, X > 0, np.ones(60)])
     assert_allclose(standardised(rows, scaling(rows)), StandardScaler().fit_transform(rows))
+    extreme = X[:, None] * [1e200, 1e-200, 1]
+    assert_allclose(standardised(extreme, scaling(extreme)).std(0), 1)
     rows[0, 0] = np.nan
     raw = standardised(rows, scaling(rows, standardise=False))
     assert_array_equal(raw[1:], rows[1:])
@@ -314,6 +318,14 @@ def test_copies_are_told_from_rows_that_repeat_by_chance():
     measured = RNG.standard_normal((40, 3))
     assert is_copy(np.tile(measured, (3, 1))).tolist() == [False] * 40 + [True] * 80
     assert not is_copy(RNG.integers(0, 3, (500, 3)).astype(float)).any()
+
+
+@pytest.mark.parametrize(
+    ("columns", "message"), [({"x": 1, "y": X}, "is constant"), ({"x": X, "y": "a"}, "one class")]
+)
+def test_a_table_with_nothing_to_learn_is_refused(file, columns, message):
+    with pytest.raises(InputError, match=message):
+        read(file(pd.DataFrame(columns)))
 
 
 def test_a_row_of_units_is_to_be_deleted_and_not_filled(file):

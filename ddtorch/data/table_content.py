@@ -221,6 +221,15 @@ def load(request: Request, path: Path, test_path: Path | None) -> Content:
     rows, copies, line = _kept(values, targets, request, path.name, is_test=False)
     account = [line + "; no header, so columns count from 0" * (not sheet.has_header) + "."]
     classes = targets[0].get("categories")
+    require(
+        not classes or len(classes) > 1,
+        f"The target {targets[0]['name']!r} has only one class, so there is nothing to predict.",
+    )
+    values_of = rows[:, : len(inputs)]
+    require(
+        (np.fmax.reduce(values_of) > np.fmin.reduce(values_of)).any(),
+        f"Every input of {path.name} is constant, so there is nothing to predict from.",
+    )
     targets = [{key: c[key] for key in ("name", "categories") if key in c} for c in targets]
     fingerprint = hashlib.sha256(repr([inputs, targets]).encode())
     fingerprint.update(np.ascontiguousarray(rows).data)

@@ -82,7 +82,7 @@ def typed(
     names = np.array([column["name"] for column in columns], object)
     values[:, ready] = frame[names[ready]].to_numpy("float64", na_value=np.nan)
     ready[ready] = ~np.isinf(values[:, ready]).any(0) & (not gap_marks)
-    for position in np.flatnonzero(~ready):
+    for position in np.flatnonzero(~ready).tolist():
         column, cells = columns[position], frame[names[position]]
         if "categories" in column:
             known = set(column["categories"])

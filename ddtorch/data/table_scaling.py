@@ -60,6 +60,8 @@ def scaling(rows: np.ndarray, *, standardise: bool = True) -> dict[str, Any]:
     if not standardise:
         return {"mean": [0.0] * len(mean), "scale": [1.0] * len(mean), "fill_with": mean.tolist()}
     spread, size = high - low, np.maximum(abs(low), abs(high))
+    if (extreme := (size > 1e100) | ((size < 1e-100) & (size > 0))).any():  # squares would not fit
+        deviation[extreme] = np.nanstd(rows[:, extreme] / size[extreme], axis=0) * size[extreme]
     constant = ~(spread > _DOUBLE_ROUNDING * size)
     for j in np.flatnonzero(~constant & (spread < np.minimum(_SINGLE_ROUNDING * size, 1))):
         constant[j] = len(np.unique(rows[:, j])) <= 8  # the few neighbours of a float32

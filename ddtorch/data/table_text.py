@@ -16,6 +16,7 @@ from ddtorch.errors import InputError
 from ddtorch.lazy import pd
 from ddtorch.settings import require
 
+MAX_COLUMNS = 100_000
 _SPACES = " "  # as a separator: any run of spaces and tabs
 # The dialect sniffer's time grows with the square of a line's length, so it sees only a corner.
 _SNIFFED_LINES, _SNIFFED_LENGTH = 30, 600
@@ -115,12 +116,14 @@ def read_delimited(content: bytes, hints: Hints) -> Sheet:
         ]
     first, has_header = find_header(head, hints)
     header, start = head[first] if has_header else None, first + has_header
+    require(len(head) > start, "it has no rows under the header")
     mark = hints.decimal or decimal_mark(
         (cell for row in head[start:] for cell in row[:HEAD_ROWS]),
         suspect_points=separator == ";",
         if_in_doubt=hints.usual_decimal,
     )
     width = max(map(len, head[first:]))
+    require(width <= MAX_COLUMNS, f"it has {width:,} columns, and the limit is {MAX_COLUMNS:,}")
     spelled = set(map(folded, hints.categories))
     names = header or [str(position) for position in range(width)]
     # With R's row names the header starts one column late.

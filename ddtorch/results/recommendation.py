@@ -12,7 +12,10 @@ from ddtorch.results.summary import shown
 
 
 def _standing(row: pd.Series, curves: pd.DataFrame, risk: str) -> list[str]:
-    """`curves` has a row for each point, and `risk` is the column in which to seek a peak."""
+    """`curves` has a row for each point, and `risk` names the column in which to seek a peak.
+
+    It is sought along the width, at the least penalty.
+    """
     ratio = row["params"] / row["threshold"]
     side = "below" if ratio < 1 else "past"
     where = "near the peak" if 0.5 < ratio < 2 else f"well {side} the peak"
@@ -20,16 +23,13 @@ def _standing(row: pd.Series, curves: pd.DataFrame, risk: str) -> list[str]:
         f"Its {row['params']:,} parameters are {ratio:.3g} times the threshold of "
         f"{row['threshold']:,}: {where}."
     ]
-    tops = []
-    for _, curve in curves.groupby(["model", "ridge"], sort=False):
-        curve = curve.sort_values("width")
-        if curve["width"].is_unique and (top := peak(curve[risk])) is not None:
-            tops.append(curve.iloc[top])
-    if tops:
-        top_row = max(tops, key=lambda each: each[risk])
+    least = pd.to_numeric(curves["ridge"], errors="coerce").fillna(np.inf)
+    curve = curves[least == least.min()].sort_values("width")
+    if curve["width"].is_unique and (position := peak(curve[risk])) is not None:
+        top = curve.iloc[position]
         lines.append(
-            f"The peak is test_mse {top_row[risk]:.4g}, at model={top_row['model']} "
-            f"width={top_row['width']} ridge={shown(top_row['ridge'])}."
+            f"The peak is test_mse {top[risk]:.4g}, at model={top['model']} "
+            f"width={top['width']} ridge={shown(top['ridge'])}."
         )
     return lines
 
@@ -54,7 +54,9 @@ def sweep_choice(row: pd.Series, summary: pd.DataFrame) -> str:
 class Recommendation:
     """The outcome of a search. Errors are the share misclassified if `has_classes`, else MSE."""
 
+    label: str  # the keys that tell its training rows from other searches' in the sweep, if any
     chosen: str  # a point's id
+    curves: frozenset[str]  # the ids of the points that are there to show the peak
     linear: str  # the id of the best linear ridge
     bandwidth: float | None
     estimates: dict[str, float]  # each model's leave-one-out error, the simplest first
@@ -72,12 +74,12 @@ class Recommendation:
         has_tie = self.estimates[row["model"]] > min(self.estimates.values())
         constant = "the commonest class" if self.has_classes else "the mean"
         linear = f"linear ridge {rows.loc[self.linear, error]:{form}}, "
-        same_rows = rows[(rows["n"] == row["n"]) & (rows.get("seed", 0) == row.get("seed", 0))]
+        curves = rows[rows.index.isin(self.curves)]
         lines = [
             f"Leave-one-out prefers width={row['width']} ridge={row['ridge']:.4g} of "
-            f"model={row['model']}{bandwidth}.",
+            f"model={row['model']}{bandwidth}{f', for {self.label}' * bool(self.label)}.",
             f"  leave-one-out {name}: {estimates}" + "; the simpler wins a near tie" * has_tie,
             f"  held-out {name} on {self.test_rows:,} rows: this model {row[error]:{form}}, "
             f"{linear * (self.chosen != self.linear)}{constant} {self.constant_error:{form}}",
         ]
-        return "\n".join([*lines, *_standing(row, same_rows, "test_mse")])
+        return "\n".join([*lines, *_standing(row, curves, "test_mse")])

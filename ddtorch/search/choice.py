@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from functools import cache
+from functools import cache, reduce
 
 import numpy as np
 
@@ -185,14 +185,23 @@ class Search:
                 break
         return fits[1:]
 
+    def _beats(self, fit: Fit, holder: Fit) -> bool:
+        """Whether `fit` is better by its family's margin.
+
+        One outlier can hide a real gain in the spread of the squared errors. So it is enough that
+        their mean is lower while the absolute errors clear the margin; alone, they must clear it
+        with a standard error to spare.
+        """
+        margin = fit.family.margin
+        if self.classes:
+            return not ties(holder.wrong[:, None], fit.wrong, margin)[0]
+        old, new = holder.squared[:, None], fit.squared
+        usually = fit.loo_mse < holder.loo_mse and not ties(old**0.5, new**0.5, margin)[0]
+        return usually or not ties(old, new, margin + 1)[0]
+
     def _winner(self, fits: Sequence[Fit]) -> Fit:
-        """The first fit, unless a later one beats the holder by its family's margin."""
-        holder = fits[0]
-        for fit in fits[1:]:
-            old, new = (each.wrong if self.classes else each.squared for each in (holder, fit))
-            if not ties(old[:, None], new, fit.family.margin)[0]:
-                holder = fit
-        return holder
+        """The first fit, unless a later one beats the holder."""
+        return reduce(lambda holder, fit: fit if self._beats(fit, holder) else holder, fits)
 
     def choose(self, families: Sequence[Family]) -> Choice:
         """Compare `families`, the simplest first. Only the most promising one is widened."""

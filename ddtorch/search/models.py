@@ -15,7 +15,7 @@ from ddtorch.search.choice import Choice, Family, Fit, Search
 # The standard errors by which a model must beat a simpler one. Away from the training rows ReLU
 # features go on linearly, while Fourier features fall back to the mean. Leave-one-out sees little
 # of that, and on a table with a long tail it can double the error, so they need more evidence.
-_MARGINS = {ReLU: 0.75, RFF: 2.0}
+_MARGINS = {ReLU: 1.0, RFF: 2.0}
 
 
 def _with_bandwidth(model: Any, bandwidth: float | None) -> FeatureModel:

@@ -31,7 +31,6 @@ def can_search(points: Sequence[Point]) -> bool:
         and isinstance(point.model, FeatureModel)
         and point.model.loss == "squared"
         and type(point.solver) is Exact
-        and isinstance(point.ridge, float)
         and point.intercept
         and point.loo
         and point.model.loss == "squared"
@@ -59,17 +58,18 @@ def _curves(fitted: Point, widths: Sequence[int] | None, ridges: Sequence[float]
     ]
 
 
-def _search_among(points: list[Point]) -> tuple[list[Point], Recommendation]:
-    """For points on the same training rows. `width=auto` and `ridge=auto` are left open."""
+def _search_among(points: list[Point], label: str) -> tuple[list[Point], Recommendation]:
+    """For points on the same training rows. `width=auto`, and `ridge=auto` or `loo`, are open."""
     lead = points[0]
     models: list[Any] = list({id(point.model): point.model for point in points}.values())
-    widths, ridges = (sorted({getattr(p, key) for p in points}) for key in ("width", "ridge"))
+    widths = sorted({point.width for point in points})
+    ridges = sorted({point.ridge for point in points if isinstance(point.ridge, float)})
     any_width = all(
         {point.width for point in points if point.model is model}
         == set(auto_widths(replace(lead, model=model, width=1)))
         for model in models
     )
-    any_ridge = ridges == list(AUTO_RIDGES)
+    any_ridge = ridges == list(AUTO_RIDGES) or any(point.ridge == "loo" for point in points)
     problem = lead.source.sample(Draws(lead.seed, (0,)))
     found = ModelSearch.run(
         problem, with_rivals(models), None if any_width else widths, None if any_ridge else ridges
@@ -81,14 +81,18 @@ def _search_among(points: list[Point]) -> tuple[list[Point], Recommendation]:
     choice = found.choice
     chosen, linear, flexible = map(point, (choice.best, choice.finalists[0], choice.flexible))
     curves = _curves(
-        flexible, None if any_width else widths, [0.0, flexible.ridge] if any_ridge else ridges
+        flexible,
+        None if any_width else widths,
+        [0.0, choice.flexible.ridge] if any_ridge else ridges,
     )
 
     test = problem.test[1][0]
     mean, classes = problem.targets[0].mean(0), lead.data.has_classes
     mistakes = (test.argmax(1) != mean.argmax()) if classes else (test - mean).square().sum(1)
     recommendation = Recommendation(
+        label=label,
         chosen=chosen.id,
+        curves=frozenset(point.id for point in curves),
         linear=linear.id,
         bandwidth=choice.best.bandwidth,
         estimates={f.family.name: f.loo_error if classes else f.loo_mse for f in choice.finalists},
@@ -104,6 +108,11 @@ def searched(points: Sequence[Point]) -> Searched:
     by_rows = defaultdict(list)
     for point in points:
         by_rows[repr([point.data.identity, point.seed])].append(point)
-    found = [_search_among(alike) for alike in by_rows.values()]
+    leads = [{**alike[0].data.identity, "seed": alike[0].seed} for alike in by_rows.values()]
+    keys = [key for key in leads[0] if len({repr(lead.get(key)) for lead in leads}) > 1]
+    found = [
+        _search_among(alike, " ".join(f"{key}={lead.get(key)}" for key in keys))
+        for alike, lead in zip(by_rows.values(), leads, strict=True)
+    ]
     distinct = {point.id: point for own, _ in found for point in own}
     return Searched(list(distinct.values()), [recommendation for _, recommendation in found])
