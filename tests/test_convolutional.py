@@ -137,6 +137,7 @@ def test_images_stay_bytes(mnist):
         Experiment(model=MLP(dtype="float64"), data=FEW, solver=SGD(batch_size=8), trials=2),
         Experiment(model=MLP(dtype="float64", loss="cross_entropy"), data=FEW, solver=GD()),
         Experiment(data=Gaussian(n=20, dim=3), solver=SGD(batch_size=8), ridge=0.1),
+        Experiment(model=RFF(loss="cross_entropy"), data=FEW, solver=SGD(batch_size=8), ridge=0.1),
     ],
 )
 def test_a_replayed_sweep_gives_each_width_its_plain_numbers(replayed, experiment):

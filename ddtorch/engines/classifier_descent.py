@@ -94,6 +94,7 @@ class _Stepping(LinearTraining):
         self.penalties = factor * stage.ridge[:, None, :, None] * inside
         self.penalties[:, 0] = 0
         self.parameter = torch.zeros_like(stage.start)
+        self.factor = torch.zeros_like(stage.start)
         choice, shuffles = plan.solver.choice(lead, plan.lr), Shuffles(work.draws, lead.n)
         self.epochs = Epochs.of(choice, [self.parameter], shuffles, plan.batch)
 
@@ -104,8 +105,8 @@ class _Stepping(LinearTraining):
         plan = self.plan
         left = (1 - self.position / plan.epochs) ** DECAY_POWER
         gains = torch.where(plan.decays, plan.gains * left, plan.gains)
-        self.factor = gains[:, None, :, None] * self.scales / plan.batch
-        self.epochs.take(self.position, self._gradients)
+        self.factor.copy_(gains[:, None, :, None] * self.scales / plan.batch)
+        self.epochs.take(self.position, self._gradients, replayable=True)
         return self.position + 1
 
     def _gradients(self, rows: torch.Tensor | None) -> torch.Tensor | None:

@@ -30,7 +30,7 @@ class SteppedNet(OneNet):
         return objective.detach()
 
     def step(self, x: torch.Tensor, y: torch.Tensor) -> None:
-        self.epochs.optimizer.step(partial(self._gradients, x, y))
+        self.epochs.optimizer.step(partial(self._gradients, x, y))  # type: ignore[arg-type]
 
     def end_epoch(self, epoch: int) -> None:
         self.train.set_epoch(epoch)

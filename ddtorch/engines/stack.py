@@ -115,7 +115,7 @@ class Stack(Training):
             torch._foreach_add_(self.slopes, self.layers, alpha=pull)
 
     def advance(self, until: int) -> int:
-        self.epochs.take(self.position, self.gradients)
+        self.epochs.take(self.position, self.gradients, replayable=True)
         return self.position + 1
 
     def _norms(self, layers: Layers) -> torch.Tensor:

@@ -158,7 +158,7 @@ class TorchStepping(Stepping):
     def advance(self, until: int) -> int:
         # In place, so that a CUDA graph of the step sees it.
         self.factor.copy_(self.steps.gains_at(self.position) * self.scales / self.steps.batch)
-        self.epochs.take(self.position, self._gradients)
+        self.epochs.take(self.position, self._gradients, replayable=True)
         return self.position + 1
 
     def _gradients(self, rows: torch.Tensor | None) -> torch.Tensor:

@@ -101,17 +101,20 @@ class Epochs:
     ) -> Epochs:
         return Epochs(*choice.make(parameters, output_scale), shuffles, batch)
 
-    def take(self, epoch: int, gradients: Callable[[Any], Any]) -> None:
+    def take(
+        self, epoch: int, gradients: Callable[[Any], Any], *, replayable: bool = False
+    ) -> None:
         """`gradients(rows)` sets each `.grad` for the minibatch of these (trials, size) rows, or
         of all rows for None. It returns the summed objective over the full batch's size.
 
-        On a GPU the step is replayed from a graph, so `gradients` must be the same in each epoch,
-        and whatever it reads must be changed in place.
+        `replayable` promises that `gradients` is the same in each epoch, and that whatever it reads
+        is only ever changed in place. A GPU then replays the step from a graph.
         """
-        if self._step is None:
-            self._step = graphed(partial(self._descend, gradients), [self.optimizer])
+        step = partial(self._descend, gradients)
+        if replayable and self._step is None:
+            self._step = graphed(step, [self.optimizer])
         for rows in self.shuffles.batches(epoch, self.batch):
-            self._step(*([] if rows is None else [rows]))
+            (self._step or step)(*([] if rows is None else [rows]))
         self.end(lambda: float(gradients(None)) * self.batch / self.shuffles.rows)
 
     def _descend(self, gradients: Callable[[Any], Any], rows: torch.Tensor | None = None) -> None:

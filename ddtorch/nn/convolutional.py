@@ -27,18 +27,18 @@ class _ImageNet(nn.Module):
                 "input_shape must be (channels, height, width) or (channels, length), "
                 f"not {tuple(input_shape)}."
             )
-        self.channels, self.bfloat16 = input_shape[0], bfloat16
+        self.channels, self.is_mixed = input_shape[0], bfloat16
         self.sides = (1, *input_shape[1:])[-2:]
         self.kernel = (3 if self.sides[0] > 1 else 1, 3)
 
     def forward(self, inputs: Tensor) -> Tensor:
         images = inputs.reshape(len(inputs), self.channels, *self.sides)
-        if self.bfloat16 or not images.is_cuda:  # there, convolutions are faster in this layout
+        if self.is_mixed or not images.is_cuda:  # there, convolutions are faster in this layout
             images = images.to(memory_format=torch.channels_last)
         # A CUDA graph cannot hold autocast's cache. Without `bfloat16`, a Trainer's autocast holds.
         mixed = (
             torch.autocast(images.device.type, torch.bfloat16, cache_enabled=False)
-            if self.bfloat16
+            if self.is_mixed
             else nullcontext()
         )
         with mixed:
