@@ -37,7 +37,8 @@ def digits(model, solver, n, **keys):
 
 
 def random(model, solver, n, dim, **keys):
-    return gaussian(solver, n, dim, model=model, data=data.Gaussian, **keys)
+    sizes = {"data__n": n, "data__dim": dim}
+    return partial(jobs, model=model, data=data.Gaussian, solver=solver, **sizes, **keys)
 
 
 Exact, GD, SGD, CoCoA, RFF = solvers.Exact, solvers.GD, solvers.SGD, solvers.CoCoA, models.RFF

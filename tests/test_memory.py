@@ -60,7 +60,7 @@ def test_trials_are_not_batched_past_two_gigabytes():
     ("planned", "key"),
     [
         (gaussian(Exact, 100, 400, data__targets=10**7), ("data.targets", 10**7)),
-        (random(RFF, Exact, 100, 400, data__n_test=10**8), ("data.n_test", 10**8)),
+        (random(RFF, Exact, 100, 400, width=400, data__n_test=10**8), ("data.n_test", 10**8)),
         (gaussian(Exact, 10**7, 1000, data__n_test=10**8), ("data.n", 10**7)),  # no test is drawn
         (gaussian(Exact, 10**5, 10**6), ("data.n", 10**5)),  # the width is never held
         (digits(RFF, SGD, 500, width=10**8), ("width", 10**8)),
