@@ -18,7 +18,8 @@ from ddtorch.sweeps.grid import expand
 from ddtorch.sweeps.plan import plan
 
 HEADER = ("job", "estimate, MB", "real peak, MB", "estimate / real")
-_THRESHOLD = 8000
+# Its features are too large to be held, so its peak shows how memory grows with the samples.
+THRESHOLD = "exact, through the threshold at n = 7,000"
 
 
 def jobs(**keys):
@@ -45,7 +46,8 @@ Exact, GD, SGD, CoCoA, RFF = solvers.Exact, solvers.GD, solvers.SGD, solvers.CoC
 CORRELATED = {"data__covariance": "autoregressive"}
 CLASSIFIER = {"model__loss": "cross_entropy"}
 CASES = {
-    "exact, through the threshold": gaussian(Exact, 2500, 5000, width=range(250, 5001, 250)),
+    THRESHOLD: gaussian(Exact, 7000, 10_000, width=[3500, 7000, 7700, *range(8000, 10_001, 500)]),
+    "exact, features held": gaussian(Exact, 2000, 5000, width=range(250, 5001, 250)),
     "exact, with leave-one-out": random(
         RFF, Exact, 2000, 50, width=range(200, 3001, 200), loo=True
     ),
@@ -111,6 +113,7 @@ def run(job):
 
 
 def _report(job, connection):
+    torch.set_num_threads(psutil.cpu_count())
     before = psutil.Process().memory_info().rss
     run(job)
     connection.send(resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024 - before)
@@ -142,6 +145,8 @@ def rows(only=""):
     for name in filter(re.compile(only).search, CASES):
         job = max(CASES[name](), key=lambda job: job.memory())
         estimate, real = job.memory() / 2**20, peak(job) / 2**20
+        if name == THRESHOLD:
+            name += f": {real * 2**20 / 8 / job.lead.n**2:.2f} n² numbers, against a target of 2.5"
         yield name, f"{estimate:,.0f}", f"{real:,.0f}", f"{estimate / real:.2f}"
 
 

@@ -177,7 +177,8 @@ def overlay_entries(points: Sequence[Point], trials: int, fitting: int) -> int:
     elif lead.theory and lead.knows_truth:
         is_correlated = lead.identity["data.covariance"] != "identity"
         if isinstance(lead.identity.get("solver.prior", 1.0), float):
-            peaks.append(4 * lead.width**2 * is_correlated)
+            # The eigenvectors reuse the room that making the covariance's root took.
+            peaks.append((5 * lead.width**2 - 3 * lead.source.inputs**2) * is_correlated)
         else:
             peaks.append(6 * lead.params**2)
         if lead.solver.algorithm == "cocoa" and is_correlated:

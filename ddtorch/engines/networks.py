@@ -103,7 +103,7 @@ class NetworkEngine(Engine):
         lead, model = points[-1], network_of(points[-1])
         assert isinstance(lead.solver, Descent)
         share = 1.0 if model.dtype == "float64" else 0.5
-        batch, copies = lead.solver.batch(lead, lead.n), 4 + 4 * share
+        batch, copies = lead.solver.batch(lead, lead.n), (2 if self.stacks else 4) + 4 * share
         if lead.solver.optimizer == "LBFGS":  # it keeps two vectors for each of its last 100 steps
             copies += 2 * share * min(100, 20 * lead.solver.most_epochs(lead))
         together = points if self.stacks else [lead]
