@@ -23,7 +23,7 @@ from ddtorch.settings import require
 Operator = Callable[["torch.Tensor"], "torch.Tensor"]
 
 _TOLERANCE = 3e-7  # a bound on the error of the weights, relative to their length
-_BATCH = 8  # weight vectors; a matrix product is then no longer bound by memory
+_BATCH = 16  # weight vectors; a matrix product is then no longer bound by memory
 _NEWTON_STEPS = 100
 _FLAT = 1e-11  # curvature, where a sample on the boundary has 1/4
 
@@ -48,26 +48,43 @@ def _without_common_part(step: torch.Tensor) -> torch.Tensor:
     return step - step.mean(1, keepdim=True) if step.shape[1] > 1 else step
 
 
-def _derivatives(
-    logits: torch.Tensor, labels: torch.Tensor
-) -> tuple[torch.Tensor, torch.Tensor, Operator]:
-    """The loss's gradient in the (fits, vectors, samples) logits, its Hessian's diagonal, and that
-    Hessian as a function. `labels` is one-hot, (classes, samples). No 1 − probability is formed by
-    subtraction, since on separable data that tiny number is all that holds the weights."""
-    if len(labels) == 2:
-        signs = labels[1] - labels[0]
-        missed = (-signs * logits).sigmoid_()
-        curvature = missed * (signs * logits).sigmoid_()
-        return -signs * missed, curvature, lambda moves: curvature.to(moves) * moves
-    chances = logits.softmax(1)
-    wrong = chances * (1 - labels)
-    gradient = wrong - labels * wrong.sum(1, keepdim=True)
+class _Derivatives:
+    """Of the loss, by the (fits, vectors, samples) `logits`, for (classes, samples) one-hot labels.
 
-    def hessian(moves: torch.Tensor) -> torch.Tensor:
-        own, relative = chances.to(moves), moves - (labels.to(moves) * moves).sum(1, keepdim=True)
-        return own * (relative - (own * relative).sum(1, keepdim=True))
+    No 1 − probability is formed by subtraction, since on separable data that tiny number is all
+    that holds the weights.
+    """
 
-    return gradient, chances * (labels * gradient.abs() + (1 - labels) * (1 - chances)), hessian
+    def __init__(self, logits: torch.Tensor, labels: torch.Tensor) -> None:
+        self.logits, self.labels = logits, labels
+        if len(labels) == 2:
+            signs = labels[1] - labels[0]
+            self.chances = (-signs * logits).sigmoid_()  # of the wrong class
+            self.slopes = -signs * self.chances
+        else:
+            self.chances = logits.softmax(1)
+            wrong = self.chances * (1 - labels)
+            self.slopes = wrong.addcmul_(labels, wrong.sum(1, keepdim=True), value=-1)
+
+    def curvatures(self) -> torch.Tensor:
+        """The Hessian's diagonal."""
+        if len(self.labels) == 2:
+            return self.logits.sigmoid() * (-self.logits).sigmoid_()
+        return self.chances * torch.where(self.labels > 0, -self.slopes, 1 - self.chances)
+
+    def hessian(self, dtype: torch.dtype) -> Operator:
+        """The Hessian, as a function of moves in the logits, which it may overwrite."""
+        if len(self.labels) == 2:
+            curvatures = self.curvatures().to(dtype)
+            return lambda moves: moves.mul_(curvatures)
+        chances, labels = self.chances.to(dtype), self.labels.to(dtype)
+
+        def product(moves: torch.Tensor) -> torch.Tensor:
+            moves -= (labels * moves).sum(1, keepdim=True)
+            moves *= chances
+            return moves.addcmul_(chances, moves.sum(1, keepdim=True), value=-1)
+
+        return product
 
 
 def _conjugate_gradients(
@@ -106,63 +123,81 @@ class _Objective:
     def gradient(self, weights: torch.Tensor, of_logits: torch.Tensor) -> torch.Tensor:
         return (of_logits @ self.columns.T).mul_(self.inside).addcmul_(self.penalty, weights)
 
-    def advance(self, weights: torch.Tensor, logits: torch.Tensor, step: torch.Tensor) -> None:
-        """Move `weights` and their `logits`, in place, to near the lowest point along `step`.
+    def at(self, weights: torch.Tensor) -> _Derivatives:
+        return _Derivatives(weights @ self.columns, self.labels)
+
+    def advance(
+        self, weights: torch.Tensor, here: _Derivatives, step: torch.Tensor
+    ) -> _Derivatives:
+        """Move `weights`, in place, to near the lowest point along `step`.
 
         The search goes by the slope, which stays accurate where the loss no longer changes.
         """
         step = _without_common_part(step)
         moves, pulled = step @ self.columns, self.penalty * step
         linear, quadratic = _dot(pulled, weights), _dot(pulled, step)
-        first = _dot(_derivatives(logits, self.labels)[0], moves) + linear
+        first = _dot(here.slopes, moves) + linear
         low, length, high = (torch.full_like(first, value) for value in (0, 1, torch.inf))
-        for _ in range(30):
-            gradient, _, hessian = _derivatives(logits + length * moves, self.labels)
-            slope = _dot(gradient, moves) + linear + length * quadratic
-            if (settled := (slope.abs() <= -first / 10) | (first >= 0)).all():
+        for tries_left in reversed(range(30)):
+            there = _Derivatives(here.logits.addcmul(length, moves), self.labels)
+            slope = _dot(there.slopes, moves) + linear + length * quadratic
+            if (settled := (slope.abs() <= -first / 10) | (first >= 0)).all() or not tries_left:
                 break
             low, high = torch.where(slope < 0, length, low), torch.where(slope < 0, high, length)
-            newton = length - slope / (_dot(hessian(moves), moves) + quadratic)
+            curvature = _dot(there.hessian(moves.dtype)(moves.clone()), moves) + quadratic
+            newton = length - slope / curvature
             safe = (newton > low) & (newton < high.minimum(4 * length))
             guess = torch.where(safe, newton, ((low + high) / 2).minimum(4 * length))
             length = torch.where(settled, length, guess)
         weights.addcmul_(length, step)
-        logits.addcmul_(length, moves)
+        return there
+
+    def among(self, fits: torch.Tensor) -> _Objective:
+        """Of some of the fits, without the columns that only the others use."""
+        inside = self.inside[fits]
+        used = int(inside.sum(2).max())
+        penalty = self.penalty[fits, :, :used]
+        return _Objective(self.columns[:used], self.labels, penalty, inside[..., :used])
 
 
-def _together(objective: _Objective, weights: torch.Tensor, budget: int) -> torch.Tensor:
+def _together(
+    objective: _Objective, rough: torch.Tensor, weights: torch.Tensor, budget: int
+) -> torch.Tensor:
     """Improve `weights` in place, within `budget` Hessian products; return which have converged.
 
     The loss curves by at least 2λ, so a fit is within ‖gradient‖/(2λ) of its minimum. The steps
-    need not be exact, so they are found in float32; the gradients are float64.
+    need not be exact, so they are found on `rough`, a float32 copy of the columns.
     """
-    logits, rough = weights @ objective.columns, objective.columns.float()
-    least = objective.penalty.amax(2, keepdim=True)
+    here, least = objective.at(weights), objective.penalty.amax(2, keepdim=True)
     for _ in range(_NEWTON_STEPS):
-        slopes, _, hessian = _derivatives(logits, objective.labels)
-        gradient = objective.gradient(weights, slopes)
+        gradient = objective.gradient(weights, here.slopes)
         size, scale = _dot(gradient, gradient).sqrt(), least * _dot(weights, weights).sqrt()
-        done = size <= _TOLERANCE * scale
+        done = (size <= _TOLERANCE * scale).flatten()
         if done.all() or budget <= 0:
             break
-        share = (size / scale).sqrt().maximum(_TOLERANCE * scale / size / 2).clamp(1e-3, 0.2)
-        unit = torch.where(done, 0, -gradient / size).float()
-        step, used = _conjugate_gradients(
-            objective.hessian(hessian, rough), lambda r: r, unit, share, budget
-        )
-        objective.advance(weights, logits, step.nan_to_num_(0, 0, 0) * size)
+        if done.any():
+            rest = objective.among(~done)
+            own = weights[~done, :, : len(rest.columns)]
+            reached = _together(rest, rough, own, budget)
+            weights[~done, :, : len(rest.columns)] = own
+            return done.masked_scatter(~done, reached)
+        # Solve more exactly near the end, but no more so than the tolerance needs.
+        share = ((size / scale).sqrt() / 3).maximum(_TOLERANCE * scale / size / 2).clamp(1e-3, 0.1)
+        hessian = objective.hessian(here.hessian(rough.dtype), rough[: weights.shape[2]])
+        unit = (-gradient / size).to(rough)
+        step, used = _conjugate_gradients(hessian, lambda residual: residual, unit, share, budget)
+        here = objective.advance(weights, here, step.nan_to_num_(0, 0, 0) * size)
         budget -= used + 2
-    return done.flatten()
+    return done
 
 
 def _alone(objective: _Objective, weights: torch.Tensor) -> bool:
     """Improve one fit in place, and return whether it converged. The preconditioner is each
     vector's own block of the Hessian, which for two classes is the whole of it."""
-    columns, logits = objective.columns, weights @ objective.columns
+    columns, here = objective.columns, objective.at(weights)
     share = weights.new_tensor(1e-2)
     for _ in range(_NEWTON_STEPS):
-        slopes, curvatures, hessian = _derivatives(logits, objective.labels)
-        blocks = torch.stack([(columns * each) @ columns.T for each in curvatures[0]])
+        blocks = torch.stack([(columns * each) @ columns.T for each in here.curvatures()[0]])
         # The last term keeps the factor positive. It changes the path, but not where it ends.
         blocks.diagonal(dim1=1, dim2=2).mul_(1 + 1e-13).add_(objective.penalty[0])
         lower, failed = torch.linalg.cholesky_ex(blocks)
@@ -173,9 +208,13 @@ def _alone(objective: _Objective, weights: torch.Tensor) -> bool:
             solved = torch.cholesky_solve(residual[0, ..., None], lower)
             return _without_common_part(solved[None, ..., 0])
 
-        gradient = objective.gradient(weights, slopes)
+        gradient = objective.gradient(weights, here.slopes)
         step, _ = _conjugate_gradients(
-            objective.hessian(hessian, columns), precondition, -gradient, share, 200
+            objective.hessian(here.hessian(columns.dtype), columns),
+            precondition,
+            -gradient,
+            share,
+            200,
         )
         if _dot(step, step) <= (_TOLERANCE / 100) ** 2 * _dot(weights, weights) or (
             (step @ columns).abs().max() < 1e-14
@@ -187,7 +226,7 @@ def _alone(objective: _Objective, weights: torch.Tensor) -> bool:
             # along for ever: some of the samples are separable.
             lengths = columns.square().sum(1).sqrt()
             return bool(torch.linalg.eigvalsh(blocks[0] / lengths / lengths[:, None])[0] > _FLAT)
-        objective.advance(weights, logits, step)
+        here = objective.advance(weights, here, step)
     return False
 
 
@@ -258,7 +297,8 @@ def logistic_path(
     constant = float(columns[: widths[waiting[0]]].var(1).sum().sqrt().nan_to_num()) or 1.0
     ones = columns.new_full((free, len(matrix)), constant)
     columns = torch.cat([ones, columns - centre[:, None]])
-    last, size = columns.new_zeros(1, vectors, 0), -(-_BATCH // vectors)
+    last, size = columns.new_zeros(1, vectors, 0), max(_BATCH // vectors, 4)
+    rough = columns.float()
     batches = [[j] for j in waiting if not ridges[j]]
     penalised = [j for j in waiting if ridges[j]]
     batches += [penalised[low : low + size] for low in range(0, len(penalised), size)]
@@ -269,7 +309,7 @@ def logistic_path(
         weights, done = start * objective.inside, [False] * len(batch)
         if all(own_ridges):
             budget = 100 + min(own_widths[-1], len(matrix))
-            done = _together(objective, weights, budget).tolist()
+            done = _together(objective, rough, weights, budget).tolist()
         for place, position in enumerate(batch):
             width = widths[position]
             fit = weights[place : place + 1, :, : free + width]

@@ -15,20 +15,20 @@ from ddtorch.overlay.rows import Overlay
 from ddtorch.theory.random_features import Penalty
 
 _KEPT_POOLS = 64
-_pools: dict[str, theory.Shrinkage] = {}  # each is a few hundred numbers, and took an eigh
+POOLS: dict[str, theory.Shrinkage] = {}  # each is a few hundred numbers, and took an eigh
 
 
 def _pool(work: Workspace, model: KernelModel, size: int, trial: int) -> theory.Shrinkage:
     lead, data = work.lead, work.lead.source.with_samples(size)
     key = repr((model.identity, data.identity, lead.seed, trial, lead.intercept))
-    if key not in _pools:
+    if key not in POOLS:
         problem = data.sample(replace(work.draws, trials=(trial,)))
         inputs, limit = problem.inputs.whole(), model.limit(problem)
         gram, targets = limit.between(inputs, inputs)[0], (problem.targets - limit.shift)[0]
-        if len(_pools) == _KEPT_POOLS:
-            del _pools[next(iter(_pools))]
-        _pools[key] = theory.pool_shrinkage(gram.cpu(), targets.cpu(), lead.intercept)
-    return _pools[key]
+        if len(POOLS) == _KEPT_POOLS:
+            del POOLS[next(iter(POOLS))]
+        POOLS[key] = theory.pool_shrinkage(gram.cpu(), targets.cpu(), lead.intercept)
+    return POOLS[key]
 
 
 def _dimension(work: Workspace, model: KernelModel, n: np.ndarray, p: np.ndarray) -> np.ndarray:
