@@ -149,10 +149,11 @@ def test_divergence_is_reported(solver):
     assert row.status == "diverged" and row.test_mse == np.inf and "theory_mse" not in row
 
 
-def test_early_stopping_gets_no_theory_and_resembles_ridge():
+def test_early_stopping_has_a_theory_of_its_own_and_resembles_ridge():
     experiment = Experiment(data=Gaussian(dim=100), width=100)
     row = sweep(experiment, solver=GD(epochs=20)).iloc[0]
-    assert row.status == "stopped" and "theory_mse" not in row
+    assert row.status == "stopped" and row.theory_kind == "asymptotic"
+    assert_allclose(row.theory_mse, row.test_mse, rtol=0.2)
     assert_allclose(
         row.matched_ridge_mse, sweep(experiment, solver=Exact(), ridge=row.matched_ridge).test_mse
     )

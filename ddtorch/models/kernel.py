@@ -148,6 +148,10 @@ class Kernel(KernelModel):
     def default_width(self, data: Data) -> int:
         return 1
 
+    def widest(self, data: Data) -> int | None:
+        """So that `width=auto`, as in the recipes, is one point."""
+        return 1
+
     def params(self, setup: Setup) -> int:
         return setup.n
 

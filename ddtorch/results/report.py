@@ -142,10 +142,11 @@ def _rank_deficiency(results: pd.DataFrame) -> list[str]:
     if not (lost > 0).any():
         return []
     worst = lost.to_numpy(na_value=0).argmax()
+    size = "n" if results["width"].isna().iloc[worst] else "width"  # a kernel has no width
     return [
         f"{(lost > 0).sum()} of {len(results)} rows have a rank below min(rows, params), such as "
-        f"{results['rank'].iloc[worst]:.0f} of {full.iloc[worst]} at "
-        f"width={results['width'].iloc[worst]}: their features are linearly dependent, at least "
+        f"{results['rank'].iloc[worst]:.0f} of {full.iloc[worst]:.0f} at "
+        f"{size}={results[size].iloc[worst]:.0f}: their features are linearly dependent, at least "
         "up to rounding."
     ]
 
