@@ -58,6 +58,7 @@ CASES = {
     "exact, over `data.n`": digits(RFF, Exact, [20, 50, 100], width=400_000),
     "exact, 2 tasks and 6,000 widths": gaussian(Exact, 10, 6000, width=range(1, 6001), tasks=2),
     "exact, 40 tasks": gaussian(Exact, 200, 3000, tasks=40, theory=False),
+    "exact, 20,000 outputs": gaussian(Exact, 50, 400, data__targets=20_000),
     "exact, 200 trials": gaussian(Exact, 50, 400, width=range(1, 401), trials=200),
     "exact, `ntk`": digits(models.NTK, Exact, 300, width=100),
     "lmmse, assumed variances": gaussian(solvers.LMMSE, 500, 2000, solver__prior=np.ones(2000)),
@@ -73,6 +74,7 @@ CASES = {
         solver__epochs=2,
         solver__optimizer="Adam",
     ),
+    "steps, `ntk`": digits(models.NTK, SGD, 200, width=200, solver__epochs=1),
     "rounds": gaussian(CoCoA, 1500, 8000, partitions=4, solver__rounds=20),
     "rounds, with a penalty": gaussian(
         CoCoA, 1000, 8000, partitions=4, ridge=1.0, solver__rounds=20

@@ -18,6 +18,7 @@ GB = 2**30
         gaussian(Exact, 10, 6000, width=range(5961, 6001), tasks=2),
         gaussian(CoCoA, 20, 50, **CORRELATED, fake_features=1200, partitions=2, solver__rounds=1),
         digits(RFF, Exact, [10, 20, 40], width=20_000),
+        gaussian(Exact, 20, 100, data__targets=5000, theory=False),
         gaussian(GD, 3000, 200),
         gaussian(SGD, 100, 8000, width=[4000, 8000], solver__epochs=1),
         digits(MLP, SGD, 200, width=[3000, 6000], solver__epochs=1),

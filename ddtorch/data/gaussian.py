@@ -110,10 +110,11 @@ class Gaussian(Data):
     def memory(self, *, whole: bool = True, tested: bool = False) -> int:
         square = 0 if self.covariance == "identity" and self.prior is None else 4 * self.inputs**2
         rows, size = self.samples() + self.n_test * tested, self.inputs + self.outputs
+        teacher = 4 * self.outputs * (self.inputs + min(self.inputs, self.outputs))
         if self.covariance == "identity" and not whole and rows * size > WORK_LIMIT:
             blocks = column_entries(1, self.samples(), self.inputs, holds=False)
-            return square + blocks + (self.n_test * tested + 4 * self.outputs) * size
-        return square + (rows + 4 * self.outputs) * size
+            return square + teacher + blocks + self.n_test * tested * size
+        return square + teacher + rows * size
 
     def check(self, tasks: int) -> None:
         super().check(tasks)

@@ -10,7 +10,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
-from ddtorch.data.images import Images
+from ddtorch.data import Data
+from ddtorch.data.images import Images, StoredImages
 from ddtorch.experiment import Point
 from ddtorch.linalg.columns import HOLD_LIMIT, column_entries
 from ddtorch.linalg.memory import Footprint
@@ -19,13 +20,21 @@ from ddtorch.linalg.system import chunk_size
 from ddtorch.models import LinearModel
 from ddtorch.models.convolutional import ConvNet
 from ddtorch.models.kernel import pool_size
+from ddtorch.solvers.descent import Descent
 
 _SNAPSHOTS = 20
+_PAIR_TEST_ROWS = 2000
 
 
 def reads_pixels(point: Point) -> bool:
     """Whether the model takes images as the bytes that they are stored in."""
     return isinstance(point.model, ConvNet) and isinstance(point.source, Images)
+
+
+def drawn_test_rows(source: Data) -> int:
+    """A task of two classes takes only their fifth of a stored test set."""
+    is_pair = isinstance(source, StoredImages) and source.pairs
+    return min(source.test_rows, _PAIR_TEST_ROWS) if is_pair else source.test_rows
 
 
 def data_entries(point: Point, trials: int) -> int:
@@ -34,7 +43,8 @@ def data_entries(point: Point, trials: int) -> int:
         return trials * point.source.memory() // 4  # with the file that they were read from
     is_read_in_blocks = point.model.uses_inputs_as_they_are and not point.bias_variance
     one = point.source.memory(whole=not is_read_in_blocks, tested=not point.knows_truth)
-    return point.tasks * trials * one
+    unused = (point.source.test_rows - drawn_test_rows(point.source)) * point.source.inputs
+    return point.tasks * trials * (one - unused)
 
 
 @dataclass(frozen=True)
@@ -61,7 +71,7 @@ class LinearSizes:
             trials=self.trials,
             rows=rows,
             outputs=lead.source.outputs // per_sample,
-            test_rows=0 if lead.knows_truth else lead.source.test_rows * per_sample,
+            test_rows=0 if lead.knows_truth else drawn_test_rows(lead.source) * per_sample,
             loo=lead.loo or lead.ridge == "loo",
             holds=self.model.holds_design,
         )
@@ -75,6 +85,16 @@ class LinearSizes:
     def square(self) -> int:
         """The smaller of their two Gram matrices."""
         return self.trials * min(self.footprint.rows, self.lead.params) ** 2
+
+    @property
+    def steps_on_samples(self) -> bool:
+        """Whether plain descent needs only A Aᵀ, as it does from zero on one wide design."""
+        lead, solver = self.lead, self.lead.solver
+        is_wide = self.footprint.rows <= self.points[0].params == lead.params
+        is_plain = isinstance(solver, Descent) and solver.is_heavy_ball(lead)
+        return (
+            is_wide and is_plain and lead.tasks == 1 and not (lead.intercept or lead.uses_trainer)
+        )
 
     def weights(self, fits: int) -> int:
         return self.trials * self.lead.params * self.footprint.outputs * fits
@@ -94,14 +114,14 @@ class LinearSizes:
         """`Spectrum.of` all the features, with the whole matrix if that has to be made for it."""
         rows, count = self.footprint.rows, self.lead.params
         if count > SQUARE * rows:
-            return 4 * self.square
+            return 5 * self.square
         made = self.matrix * (self.matrix > HOLD_LIMIT or not self.footprint.holds)
         return made + self.matrix + (3 if rows > SQUARE * count else 5) * self.square
 
     def stepping(self) -> int:
-        """The step size's passes over the features, and an optimiser's copies of the weights."""
-        copies = (1 + self.lead.intercept) * self.matrix
-        return copies + 3 * self.weights(len(self.points))
+        """The step size's Gram matrix, any centred samples, and an optimiser's own weights."""
+        centred = self.lead.intercept * self.matrix
+        return self.square + centred + 3 * self.weights(len(self.points))
 
     def blocks(self, sizes: Sequence[int], merged_rounds: int) -> int:
         """CoCoA's factors for blocks of these sizes in every task, and its merged rounds."""
@@ -125,7 +145,8 @@ class LinearSizes:
             column_entries(self.trials, rows, lead.params, holds=size.holds)
             for rows in (size.rows, size.test_rows)
         )
-        columns = lead.tasks * ((self.matrix if whole else train) + test)
+        # A design that is never held multiplies weights without making its test columns.
+        columns = lead.tasks * ((self.matrix if whole else train) + test * size.holds)
         if self.model.uses_inputs_as_they_are and not (lead.fake_features or lead.intercept):
             return max(columns - data_entries(lead, self.trials), 0)  # they are views of the data
         own = self.trials * self.model.memory(lead)

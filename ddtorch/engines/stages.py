@@ -123,7 +123,8 @@ class StagedEngine(Engine):
         if self.needs_reference(lead):
             references = lead.tasks * sizes.weights(len(points))
             peak = references + max(peak, sizes.exact_fits(predicts=False))
-        return sizes.features(whole=self.holds_features(lead)) + peak
+        whole = self.holds_features(lead) and not sizes.steps_on_samples
+        return sizes.features(whole=whole) + peak
 
     def trial_weight(self, points: Sequence[Point]) -> int:
         point = points[-1]

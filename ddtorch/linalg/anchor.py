@@ -19,8 +19,8 @@ _LARGEST_GROWTH = 10  # of G's trace, after which its condition number must be c
 
 def longest_block(trials: int, order: int, share: int = 2) -> int:
     """The most columns in one update of a factor of this `order`: 1/`share` of it for speed, but
-    a sixth where memory matters, as the block is held twice beside the factor and its matrix."""
-    return max(64, order // 6, min(order // share, 2 * PIECE_LIMIT // (trials * order)))
+    an eighth where memory matters, as the block is held twice beside the factor and its matrix."""
+    return max(64, order // 8, min(order // share, 2 * PIECE_LIMIT // (trials * order)))
 
 
 def block_end(sizes: Sequence[int], first: int, anchor: int, order: int, longest: int) -> int:
