@@ -26,6 +26,7 @@ EXTRA_FIGURES = {
     "mnist1d": "epochs",
     "deep_double_descent": "epochs",
     "epoch_wise": "epochs",
+    "effective_parameters": "effective",
 }
 OPENERS = ("belkin_rff", "two_layer", "isotropic", "legendre", "partition")  # first in a section
 DEMO = ["-m", "model=rff", "solver=exact", "width=range(10,2001,10)", "trials=5"]

@@ -238,13 +238,14 @@ def loo_ridge(rows):
     assert_allclose(means.test_mse, means.theory_mse, rtol=0.05)
 
 
-@claim("width=4,13,50,100,200")
+@claim("width=4,13,50,100,400")
 def linearisation(rows):
     curves = medians(rows, "width", "model")
     assert (
         peaks_at(curves.ntk, 13)
         and peaks_at(curves.frozen, 100)
-        and curves.mlp.max() < curves.ntk.max() / 3
+        and curves.mlp.max() < 1
+        and curves.loc[400].max() < 1.3 * curves.loc[400].min()
     )
     frozen = (
         rows.query("model == 'frozen' and width != 100").groupby("width").mean(numeric_only=True)

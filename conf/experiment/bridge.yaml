@@ -17,6 +17,7 @@ plot:
   question: What does a lazy network turn into as it widens?
   title: "A lazy network, its linearisation, its random features and its kernel"
   y: test_mse
+  ylim: [0.12, 8]
   claim: >-
     Once wide, the network, its linearisation and the tangent kernel have the same risk to within
     10%, which the theory predicts. The frozen features peak later, and follow their own theory.

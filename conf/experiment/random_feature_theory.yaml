@@ -20,6 +20,7 @@ plot:
   question: Can a risk curve peak twice?
   title: "400 random tanh features of 40 inputs: triple descent"
   y: test_mse
+  ylim: [2, 30]
   claim: >-
     The risk peaks where n meets the 40 inputs and again where it meets the 400 features. A small
     penalty removes only the second peak. Away from the peaks, the theory is within 10%.

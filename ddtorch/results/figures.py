@@ -93,35 +93,45 @@ def _family_legend(painters: Sequence[Painter]) -> Entries:
     } | kinds
 
 
-def _legends_inside(painters: Sequence[Painter]) -> None:
-    """Each panel names its scores, and explains what the panels before it have not."""
-    explained: set[Label] = set()
+def _characters_across(figure: Figure) -> float:
+    return float(figure.get_figwidth() * 175 / mpl.rcParams["font.size"])
+
+
+def _legend_underneath(figure: Figure, entries: Entries, title: str | None = None) -> None:
+    room = _characters_across(figure)
+    fitting = (n for n in range(4, 1, -1) if _legend_width([*entries], n) <= room)
+    add_legend(figure, entries, loc="outside lower center", ncols=next(fitting, 1), title=title)
+
+
+def _legends_inside(figure: Figure, painters: Sequence[Painter]) -> None:
+    """Each panel of a lone curve names its own lines. What they share is said underneath."""
+    notes: Entries = {}
     for painter in painters:
-        kinds = {label: kind for label, kind in painter.kinds.items() if label not in explained}
-        explained |= kinds.keys()
+        notes = notes | painter.notes | notes
+        kinds = {label: kind for label, kind in painter.kinds.items() if label not in notes}
         if kinds or len(painter.names) > 1:
             add_legend(painter.axes, painter.names | kinds)
+    if notes:
+        _legend_underneath(figure, notes)
 
 
 def _legend_outside(figure: Figure, painters: Sequence[Painter]) -> None:
     """A family leaves no room inside its panels. The legend goes beside them, or, where the
     figure is narrow for its font, underneath."""
     entries, curves = _family_legend(painters), painters[0].curves
-    characters = figure.get_figwidth() * 175 / mpl.rcParams["font.size"]
     listed, columns = _listed(curves)
     title = f"{len(listed)} of {len(curves)} curves" if len(listed) < len(curves) else None
     if not entries:
         return
     if _is_graded(curves):
         add_legend(painters[0].axes, entries)
-    elif characters > _legend_width([*entries], columns) + 58 * len(painters):
+    elif _characters_across(figure) > _legend_width([*entries], columns) + 58 * len(painters):
         if columns == 1:
             add_legend(painters[-1].axes, entries, loc="upper left", bbox_to_anchor=(1.02, 1))
         else:
             add_legend(figure, entries, loc="outside right center", ncols=columns, title=title)
     else:
-        fitting = (n for n in range(4, 1, -1) if _legend_width([*entries], n) <= characters)
-        add_legend(figure, entries, loc="outside lower center", ncols=next(fitting, 1), title=title)
+        _legend_underneath(figure, entries, title)
 
 
 def _legend_width(labels: Sequence[Label], columns: int = 1) -> int:
@@ -173,7 +183,7 @@ def _finish(figure: Figure, painters: Sequence[Painter], plot: Plot) -> Figure:
     if painters[0].is_family:
         _legend_outside(figure, painters)
     else:
-        _legends_inside(painters)
+        _legends_inside(figure, painters)
     add_title(figure, painters[0].curves.summary, plot.title)
     return figure
 

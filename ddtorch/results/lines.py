@@ -63,8 +63,8 @@ class Painter:
     """Draws curves on one set of axes, and collects the legend of what it really drew.
 
     `names` then holds an entry for each curve or score, and `kinds` one for each kind of line,
-    such as the theory or the threshold. `theory` is a run's table of predictions between its
-    points, and may be empty.
+    such as the theory or the threshold. `notes` are those kinds that say how to read any panel.
+    `theory` is a run's table of predictions between its points, and may be empty.
 
     >>> from matplotlib.figure import Figure
     >>> from ddtorch.results.panels import panel_for
@@ -80,6 +80,7 @@ class Painter:
         self.axes, self.curves, self.theory = axes, curves, theory
         self.names: Entries = {}
         self.kinds: Entries = {}
+        self.notes: Entries = {}
         self.is_family = bool(curves.keys) or len(curves) > 1
         self._earlier = sum(line.get_gid() == _CURVE for line in axes.lines)
         values = curves.summary[curves.x]
@@ -180,6 +181,10 @@ class Painter:
         self.kinds.setdefault(label, sample)
         return words if is_new else f"_{words}"
 
+    def _note(self, words: str, sample: Artist) -> str:
+        self.notes.setdefault(Label(words), sample)
+        return self._kind(words, sample)
+
     def _line(self, x: np.ndarray, y: np.ndarray, **look: Any) -> Line2D:
         """A point with no place on the horizontal axis is a level right across the panel."""
         if np.isnan(x).all():
@@ -244,7 +249,7 @@ class Painter:
             if trials > 1:
                 sample = Line2D([], [], **marks)
                 sample.set(color=self._ink, markevery=None)
-                self._kind(f"means of {trials} trials", sample)
+                self._note(f"means of {trials} trials", sample)
             unexplained = np.isnan(finite(rows, f"{PREDICTED[column]}_mean")).any()
             if len(x) > 1 and (unexplained or len(marked) < len(x)):
                 words = "medians" if trials > 1 else "measured"
@@ -264,13 +269,13 @@ class Painter:
         if on_theory:
             band = broken_at_poles(self.curves, rows, rows[self.curves.along], *band)
         words = "quartiles"
-        if not any(is_predicted(self.curves.summary, score) for score in PREDICTED):
+        if not is_predicted(self.curves.summary, column):
             words = f"median and quartiles of {self.curves.summary['trials'].max()} trials"
         look: dict[str, Any] = {"alpha": 0.15, "linewidth": 0}
         sample = Patch(color=self._ink if self.is_family else colour, **look)
         x, lower, upper = band
         self.axes.fill_between(
-            x, lower, upper, color=colour, **look, label=self._kind(words, sample)
+            x, lower, upper, color=colour, **look, label=self._note(words, sample)
         )
 
     def _draw_references(self, rows: pd.DataFrame, column: str, colour: Any) -> None:
@@ -302,4 +307,4 @@ class Painter:
             colour = own[0] if len(own) == 1 and len(colours) > 1 else self._ink
             sample = Line2D([], [], color=self._ink, alpha=0.5, marker="|", markersize=10, ls="")
             look: dict[str, Any] = {"color": colour, "alpha": 0.5, "linewidth": 0.8, "zorder": 1}
-            self.axes.axvline(x, **look, label=self._kind(words, sample))
+            self.axes.axvline(x, **look, label=self._note(words, sample))
