@@ -7,7 +7,6 @@ from dataclasses import dataclass
 import numpy as np
 
 from ddtorch.lazy import pd
-from ddtorch.results.report import peak
 from ddtorch.results.summary import shown
 
 
@@ -16,6 +15,8 @@ def _standing(row: pd.Series, curves: pd.DataFrame, risk: str) -> list[str]:
 
     It is sought along the width, at the least penalty.
     """
+    from ddtorch.results.report import peak  # it imports pandas, which a refusal must not wait for
+
     ratio = row["params"] / row["threshold"]
     side = "below" if ratio < 1 else "past"
     where = "near the peak" if 0.5 < ratio < 2 else f"well {side} the peak"
