@@ -45,6 +45,7 @@ Give a key as `key=value`. With `-m`, any key can be swept except `out`, `trials
 | `ridge=log:0.01:100:5` | five, evenly spaced in the logarithm; rounded if need be |
 | `'data.n=${width}'` | follows another key, at each point |
 | `width=auto` | about eighteen, from a hundredth of the threshold to ten times it |
+| `ridge=auto` | 0, and seven from 0.0001 to 100; with `search=true`, any penalty |
 | `model=rff,relu` | each class; a key then applies to those that have it |
 | `'partitions=[6,30],[15,21]'` | two lists; one list in brackets is one value |
 

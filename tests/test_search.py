@@ -174,6 +174,12 @@ def test_typed_penalties_are_all_run_and_other_solvers_sweep_as_they_are(cli):
     assert set(rows.model) == {"rff"} and rows.ridge.nunique() == 8
 
 
+def test_a_search_that_cannot_fit_in_memory_is_refused_first(cli, tmp_path):
+    linear_rows(30, 0).to_csv(tmp_path / "t.csv", index=False)
+    line = f"experiment=table data.path={tmp_path / 't.csv'} data.target=y width=100000000000"
+    assert "Lower width" in cli(line, status=2) and not cli.out.exists()
+
+
 def test_each_split_gets_a_search_of_its_own(cli, tmp_path):
     linear_rows(30, 0).to_csv(tmp_path / "t.csv", index=False)
     said = cli(f"experiment=table data.path={tmp_path / 't.csv'} data.target=y seed=0,1 width=9")

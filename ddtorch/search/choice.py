@@ -92,6 +92,11 @@ def widest(rows: int, inputs: int) -> int:
     return max(min(by_time, by_memory), 100)
 
 
+def memory(rows: int, inputs: int, width: int) -> int:
+    """The peak bytes of a fit: three matrices of features, a Gram matrix's factors, the draws."""
+    return 8 * (3 * rows * width + 4 * min(rows, width) ** 2 + inputs * (rows + width))
+
+
 def is_quick(rows: int, width: int) -> bool:
     """Whether a fit with next to no penalty, which needs the slow SVD, takes moments."""
     return rows * width * min(rows, width) <= 2 * 10**9

@@ -111,10 +111,20 @@ def check(jobs: Sequence[Job], processes_here: int | None = None) -> None:
             needs = [_share(job, limit, processes_here) for job in own]
             if (needed := max(needs)) > limit.room:
                 key, value = own[needs.index(needed)].costliest_key()
-                raise InputError(
-                    f"This needs about {_gigabytes(needed)}, and {limit.name} leaves "
-                    f"{_gigabytes(limit.room)}. Lower {key}, now {value:,}."
-                )
+                raise _too_large(needed, limit, key, value)
+
+
+def check_main_memory(needed: int, key: str, value: int) -> None:
+    """Refuse work of this process, outside any job, that needs this many bytes for `key`."""
+    if needed > (limit := min(_main_memory(), key=lambda limit: limit.room)).room:
+        raise _too_large(needed, limit, key, value)
+
+
+def _too_large(needed: float, limit: Limit, key: str, value: int) -> InputError:
+    return InputError(
+        f"This needs about {_gigabytes(needed)}, and {limit.name} leaves "
+        f"{_gigabytes(limit.room)}. Lower {key}, now {value:,}."
+    )
 
 
 def most_at_once(jobs: Sequence[Job]) -> int:

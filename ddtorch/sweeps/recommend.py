@@ -11,9 +11,10 @@ from ddtorch.draws import Draws
 from ddtorch.experiment import Point
 from ddtorch.models import FeatureModel
 from ddtorch.results.recommendation import Recommendation
-from ddtorch.search.choice import Fit, is_quick
+from ddtorch.search.choice import Fit, is_quick, memory, widest
 from ddtorch.search.models import ModelSearch, with_rivals
 from ddtorch.solvers import Exact
+from ddtorch.sweeps import limits
 from ddtorch.sweeps.spacing import AUTO_RIDGES, auto_widths
 
 
@@ -33,7 +34,6 @@ def can_search(points: Sequence[Point]) -> bool:
         and type(point.solver) is Exact
         and point.intercept
         and point.loo
-        and point.model.loss == "squared"
         and not point.fake_features
         for point in points
     )
@@ -70,6 +70,10 @@ def _search_among(points: list[Point], label: str) -> tuple[list[Point], Recomme
         for model in models
     )
     any_ridge = ridges == list(AUTO_RIDGES) or any(point.ridge == "loo" for point in points)
+    rows, inputs = lead.n, lead.source.inputs
+    most = widest(rows, inputs) if any_width else widths[-1]
+    costliest = ("width", most) if most > inputs else ("data.n", rows)
+    limits.check_main_memory(memory(rows, min(inputs, most), max(most, inputs)), *costliest)
     problem = lead.source.sample(Draws(lead.seed, (0,)))
     found = ModelSearch.run(
         problem, with_rivals(models), None if any_width else widths, None if any_ridge else ridges
