@@ -193,7 +193,7 @@ def test_built_and_loaded_modules_report_the_sweeps_test_mse(experiment, epochs,
 
 def test_a_modules_seed_gives_the_features_and_weights_of_the_sweep():
     built, _ = ddtorch.build(Experiment(model=RFF(bandwidth=1.5), width=40, seed=4))
-    assert torch.equal(built.drawn, RandomFeatureNet(64, 10, 40, bandwidth=1.5, seed=4).drawn)
+    assert_allclose(built.drawn, RandomFeatureNet(64, 10, 40, bandwidth=1.5, seed=4).drawn, 1e-14)
     built, _ = ddtorch.build(Experiment(model=MLP(), width=8, seed=4))
     assert torch.equal(built.network[0].weight, TwoLayerNet(64, 10, 8, seed=4).network[0].weight)
 

@@ -39,6 +39,8 @@ class FeatureNet(Net):
         partitions: a number of equal blocks of weights, or their sizes. The optimiser is then
             `ddtorch.optim.CoCoA`, with `optimizer_options`, and each full batch is one round.
         intercept: fit an unpenalised intercept, by centring on the training rows.
+        decay_epochs: scale the gradients by (1 − epoch/decay_epochs)³, so that SGD settles where
+            the solution leaves a residual. With no `lr`, the module does so by itself.
 
     With `loss="cross_entropy"` it is logistic regression, or softmax regression for more than two
     classes. With `optimizer="LeapingGD"`, each full batch doubles the gradient steps taken.
