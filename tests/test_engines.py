@@ -43,6 +43,7 @@ def case(engine, widths=(6, 25), **settings):
 
 
 CASES = [
+    case("steps", (3, 6), data=LINE, solver=SGD(momentum=0.5, batch_size=4, epochs=6)),
     case("exact", data=LINE, solver=Exact(), fake_features=3, trials=2),
     case("exact", model=RFF(), data=DIGITS, solver=Exact(), ridge="loo", intercept=True),
     case("exact", data=LINE, solver=LMMSE(prior=0.1)),

@@ -6,26 +6,30 @@ first one of a process imports torch's compiler.
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
-from ddtorch.data.batches import minibatch
 from ddtorch.engines.stepping import Stepping, momentum_buffers
 from ddtorch.lazy import torch
 
-_CACHED = 2**19  # entries gathered at a time
+_CACHED = 2**15  # entries gathered at a time
 _BETWEEN_CHECKPOINTS = 2**32  # multiplications
 # Up to this many multiplications, NumPy's product is the quicker one, and starts no threads that
 # would compete with torch's.
 _SMALL_PRODUCT = 10**6
 
 
+def _tensor(values: Any) -> torch.Tensor:
+    return torch.as_tensor(values, device="cpu")
+
+
 class _Group:
     """Neighbouring fits that step together, padded to the widest.
 
     Its weights and its velocity, the last step's move, are (trials, fits × outputs, features), on
-    the unscaled columns.
+    the unscaled columns. They are NumPy's arrays if a step is small, and else torch's.
     """
 
     def __init__(self, owner: InPlaceStepping, fits: slice) -> None:
@@ -34,23 +38,21 @@ class _Group:
         self.scales, self.momentum = scales[: self.width], owner.momentum
         self.owned = [values[:, : self.width, fits] for values in owner.stepped]
         self.units = self.scales, -owner.lr * self.scales  # of torch's parameter and buffer
-        self.held = [
-            self._by_row(a * unit) for a, unit in zip(self.owned, self.units, strict=False)
-        ]
-        size = self.held[0].numel() * owner.steps.batch
-        self.in_numpy = size <= _SMALL_PRODUCT and not scales.is_cuda
+        self.batch, self.rows = owner.steps.batch, owner.shuffles.rows
+        is_small = self.owned[0].numel() * self.batch <= _SMALL_PRODUCT
+        self.array: Callable[[Any], Any] = np.asarray if is_small else _tensor
+        self.held = [self._by_row(a * u) for a, u in zip(self.owned, self.units, strict=False)]
         self.mask = None if self.scales.all() else self._by_row(self.scales[None].sign())
         self.penalties = None if owner.penalties is None else owner.penalties[:, :, fits]
-        self.rows = owner.shuffles.rows
+        # Where each row of the weights starts, once they are flattened.
+        firsts = np.arange(0, self.owned[0].numel(), self.width)
+        self.firsts = firsts.reshape(*self.held[0].shape[:-1], 1) if owner.on_samples else None
 
-    def _by_row(self, values: torch.Tensor) -> torch.Tensor:
+    def _by_row(self, values: torch.Tensor) -> Any:
         """From (trials, ·, fits, 1 or outputs) to the weights' layout. One trial has no axis of
         its own, as that is faster."""
         spread = values.expand(-1, -1, *self.owned[0].shape[2:]).flatten(2).mT
-        return spread.clone(memory_format=torch.contiguous_format).squeeze(0)
-
-    def _array(self, values: torch.Tensor | None) -> Any:
-        return values.numpy() if self.in_numpy and values is not None else values
+        return self.array(spread.clone(memory_format=torch.contiguous_format).squeeze(0))
 
     def set_steps(self, steps: torch.Tensor) -> None:
         """`steps`, (trials, 1, all fits, 1), multiply the summed gradient of half the loss."""
@@ -58,49 +60,44 @@ class _Group:
         self.steps = self._by_row(own)
         self.decay = None if self.penalties is None else self._by_row(own * self.penalties)
 
-    def _places(self, samples: torch.Tensor) -> torch.Tensor:
-        """Where these (trials, count) samples lie among the flattened weights."""
-        weights = self.held[0]
-        firsts = torch.arange(0, weights.numel(), self.width, device=weights.device)
-        return firsts.view(*weights.shape[:-1], 1) + samples[:, None].squeeze(0)
+    def start_epoch(self, targets: np.ndarray, order: np.ndarray) -> None:
+        """With the (trials, rows, outputs) targets in the epoch's (trials, rows) order."""
+        self.targets = self.array(np.tile(targets.swapaxes(-1, -2), (self.owned[0].shape[2], 1)))
+        if self.firsts is not None:
+            self.places = self.array(self.firsts + order[..., None, :])
 
-    def descend(
-        self, inputs: torch.Tensor, targets: torch.Tensor, batch: int, samples: torch.Tensor | None
-    ) -> None:
-        """Take a step on each `batch` consecutive rows. With `samples`, which numbers the rows,
-        they are rows of the Gram matrix, and each error moves its own sample's weight."""
-        targets = targets.mT.repeat(1, self.owned[0].shape[2], 1).squeeze(0)
-        places = None if samples is None else self._places(samples)
-        tensors = inputs[..., : self.width].squeeze(0), targets, places
-        rows, y, at = map(self._array, tensors)
-        weights, moved, steps, decay, mask = map(
-            self._array, (self.held[0], self.held[-1], self.steps, self.decay, self.mask)
-        )
-        columns, flat, momentum = rows.swapaxes(-1, -2), moved.reshape(-1), self.momentum
-        for low in range(0, y.shape[-1], batch):
-            high = low + batch
-            errors = y[..., low:high] - weights @ columns[..., low:high]
-            errors *= steps
-            if momentum:
-                moved *= momentum
-            if decay is not None:
-                moved -= weights * (decay * (errors.shape[-1] / self.rows))
-            if at is None:
-                moved += errors @ rows[..., low:high, :]
+    def descend(self, inputs: np.ndarray, first: int) -> None:
+        """Take a step on each minibatch of these rows, which are the epoch's from `first` on.
+
+        If they are rows of the Gram matrix, each error moves its own sample's weight.
+        """
+        inputs, weights, moved = self.array(inputs[..., : self.width]), self.held[0], self.held[-1]
+        for low in range(0, inputs.shape[-2], self.batch):
+            rows = inputs[..., low : low + self.batch, :]
+            taken = slice(first + low, first + low + self.batch)
+            errors = self.targets[..., taken] - weights @ rows.swapaxes(-1, -2)
+            errors *= self.steps
+            if self.momentum:
+                moved *= self.momentum
+            if self.decay is not None:
+                moved -= weights * (self.decay * (errors.shape[-1] / self.rows))
+            if self.firsts is None:
+                moved += errors @ rows
             else:
-                flat[at[..., low:high]] += errors
-            if mask is not None:
-                moved *= mask
-            if momentum:
+                moved.reshape(-1)[self.places[..., taken]] += errors
+            if self.mask is not None:
+                moved *= self.mask
+            if self.momentum:
                 weights += moved
 
     def store(self) -> None:
         for owned, held, unit in zip(self.owned, self.held, self.units, strict=False):
-            owned.copy_(torch.where(self.scales > 0, held.mT.reshape(owned.shape) / unit, 0))
+            values = _tensor(held).mT.reshape(owned.shape)
+            owned.copy_(torch.where(self.scales > 0, values / unit, 0))
 
 
 class InPlaceStepping(Stepping):
-    """Takes the steps of `torch.optim.SGD`, with or without momentum, on no schedule."""
+    """Takes the steps of `torch.optim.SGD`, with or without momentum, on no schedule, on a CPU."""
 
     on_samples = False
 
@@ -127,20 +124,25 @@ class InPlaceStepping(Stepping):
         groups = [_Group(self, stack) for stack in stacks if not self.done[:, stack].all()]
         at_once = steps.batch * max(1, _CACHED // (trials * steps.batch * count))
         is_full = steps.batch == self.shuffles.rows
-        matrix = steps.rows.gram if self.on_samples else steps.rows.matrix
-        everyone = torch.arange(self.shuffles.rows, device=matrix.device).expand(trials, -1)
+        matrix = (steps.rows.gram if self.on_samples else steps.rows.matrix).squeeze(0).numpy()
+        y, rows = steps.y.squeeze(0).numpy(), self.shuffles.rows
+        # The trials' rows are gathered as if they stood one below another.
+        offsets = np.arange(0, trials * rows, rows)[:, None] if trials > 1 else 0
+        all_rows, all_targets = (a.reshape(trials * rows, -1) for a in (matrix, y))
         for epoch in epochs:
             if self.any_decays or epoch == epochs[0]:
                 rates = 2 * self.lr / steps.batch * steps.gains_at(epoch)
                 for group in groups:
                     group.set_steps(rates)
-            for rows in [None] if is_full else self.shuffles.order(epoch).split(at_once, 1):
-                inputs, targets = minibatch(matrix, rows), minibatch(steps.y, rows)
-                samples = everyone if rows is None else rows
+            order = np.arange(rows) if is_full else self.shuffles.order(epoch).squeeze(0).numpy()
+            chosen = order + offsets
+            targets = all_targets.take(chosen, 0)
+            for group in groups:
+                group.start_epoch(targets, order)
+            for low in range(0, rows, at_once):
+                inputs = matrix if is_full else all_rows.take(chosen[..., low : low + at_once], 0)
                 for group in groups:
-                    group.descend(
-                        inputs, targets, steps.batch, samples if self.on_samples else None
-                    )
+                    group.descend(inputs, low)
         for group in groups:
             group.store()
 

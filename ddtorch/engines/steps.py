@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
 from typing import ClassVar
 
@@ -23,7 +23,6 @@ from ddtorch.engines.stages import (
 )
 from ddtorch.engines.stepping import Stepping, Steps, TorchStepping
 from ddtorch.experiment import Point
-from ddtorch.optim.step_sizes import DECAY_POWER
 from ddtorch.solvers.descent import Descent
 
 _CHECK_GROWTH = 1.25
@@ -37,7 +36,8 @@ def descent_of(point: Point) -> Descent:
 def _stepping(visit: Visit, steps: Steps, checkpoint: Checkpoint) -> Callable[..., Stepping]:
     """The quickest way to take this stage's steps, which all ways take alike."""
     stage, point, solver = visit.stage, visit.lead, descent_of(visit.lead)
-    if not solver.is_heavy_ball(point) or has_graphs(visit.work.draws.device):
+    device = visit.work.draws.device
+    if not solver.is_heavy_ball(point) or device != "cpu" or has_graphs(device):
         return partial(TorchStepping, solver.choice(point, steps.lr))
     _, rows, outputs = steps.y.shape
     # A Gram matrix costs an epoch for every 40 rows, unless it is there or in closed form.
@@ -87,12 +87,9 @@ class StepsEngine(StagedEngine):
         solver = descent_of(visit.lead)
         steps = Steps.of(visit.stage, solver)
         lr = steps.lr and steps.lr * float(steps.gains) / steps.rows_per_sample
-        choice = solver.choice(visit.lead, lr)
-        if steps.decays.any():
-            decay = {"total_iters": steps.epochs, "power": DECAY_POWER}
-            choice = replace(choice, schedule="PolynomialLR", schedule_options=decay)
+        decay = {"decay_epochs": steps.epochs if steps.decays.any() else None}
         return PlainTraining(
-            vars(choice),
+            vars(solver.choice(visit.lead, lr)) | decay,
             steps.epochs,
             checks(steps.epochs, _CHECK_GROWTH),
             marks(steps.epochs, solver.logs),

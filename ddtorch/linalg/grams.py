@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import numpy as np
+
 from ddtorch.lazy import torch
 from ddtorch.linalg.columns import Columns, add_product, outer, product
 
@@ -33,8 +35,8 @@ def top_eigenvalue(gram: torch.Tensor) -> torch.Tensor:
     499.0
     """
     trials, size, _ = gram.shape
-    noise = torch.randn(size, 1, generator=torch.Generator().manual_seed(0), dtype=gram.dtype)
-    vector, before = (noise / noise.norm()).to(gram).expand(trials, -1, -1), 0 * gram[..., :1]
+    noise = gram.new_tensor(np.random.default_rng(0).standard_normal((size, 1)))
+    vector, before = (noise / noise.norm()).expand(trials, -1, -1), 0 * gram[..., :1]
     diagonal, beside = [], []
     for count in range(1, size // 2 if size > _SMALL else 0):
         image = product(gram, vector).sub_(before)

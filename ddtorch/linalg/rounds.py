@@ -53,7 +53,7 @@ def _by_series(
 ) -> torch.Tensor:
     """The sum is a polynomial in H. In Chebyshev's basis, all but its first terms vanish."""
     terms = _degree(counts[-1], top) + 1
-    orders = torch.arange(terms).to(start)
+    orders = torch.arange(terms, dtype=start.dtype, device=start.device)
     angles = (orders + 0.5) * (math.pi / terms)
     rates = top * (angles / 2).sin().square()  # where 1 − 2h/top is cos(angle)
     values = repeated_steps(rates[:, None], start.new_tensor(counts))
