@@ -74,63 +74,42 @@ def himalaya_cv(A, y, T, t, _):
     )  # its cheapest: it has no leave-one-out
 
 
-def cocoa(solver, rounds, ridge=0.0, parts=1):
+def cocoa(solver, rounds, ridge):
     def job(A, y, *_):
-        weights = solver(A, y, 8, rounds // parts, ridge)
-        return {"squared norm": (weights**2).sum()} if parts == 1 else None
+        return {"squared norm": (solver(A, y, 8, rounds, ridge) ** 2).sum()}
 
-    return Entry(lambda: partial(job, *gaussian(500, 2000, m=1)), parts)
+    return Entry(lambda: partial(job, *gaussian(500, 2000, m=1)), seconds=1)
 
 
-def targets():
+def races():
+    """Unless a name says otherwise, n = 1,000, widths go up to 4,000, and 2,000 rows are tested."""
     big, hundred, every = partial(gaussian, 1000, 4000), range(40, 4001, 40), range(1, 4001)
-    ours, all_widths = (replace(on(big, curve, some), seconds=5) for some in (hundred, every))
-    yield Race(
-        "risk_curve, 100 widths", ours, {"Ridge loop": on(big, peers.ridge_loop, hundred, 4)}, 15
-    )
-    yield Race(
-        "risk_curve, 100 widths", ours, {"Gram loop": on(big, peers.gram_loop, hundred)}, 3, 1e-5
-    )
-    yield Race(
-        "risk_curve, all 4,000 widths",
-        all_widths,
-        {"one lstsq": replace(on(big, peers.lstsq_loop, [4000]), seconds=3)},
-        1 / 2,
-    )
-    yield Race(
-        "all 4,000 widths with leave-one-out",
-        on(big, curve, every, loo=True),
-        {"without": all_widths},
-        1 / 2,
-        against_itself=True,
-    )
+    ours, all_widths = (replace(on(big, curve, some), seconds=2) for some in (hundred, every))
+    name = "`risk_curve`, 100 widths of 1,000 × 4,000"
+    yield Race(name, ours, {"Ridge loop": on(big, peers.ridge_loop, hundred, 5)}, 15)
+    yield Race("the same", ours, {"Gram loop": on(big, peers.gram_loop, hundred)}, 3, 1e-5)
+    one = {"one lstsq": on(big, peers.lstsq_loop, [4000])}
+    yield Race("all its 4,000 widths", all_widths, one, 1 / 2)
+    left_out, without = on(big, curve, every, loo=True), {"without": all_widths}
+    yield Race("all, with leave-one-out", left_out, without, 1 / 2, against_itself=True)
     pixels = range(1, 785)
+    by_lstsq = {"lstsq loop": on(raw_mnist, peers.lstsq_loop, pixels, 56)}
+    yield Race("all 784 widths of raw MNIST", on(raw_mnist, curve, pixels), by_lstsq, 20)
+    data = partial(gaussian, 2000, 4000, m=10)
     yield Race(
-        "all 784 widths of raw MNIST",
-        on(raw_mnist, curve, pixels),
-        {"lstsq loop": on(raw_mnist, peers.lstsq_loop, pixels, 28)},
-        20,
-    )
-    data = partial(gaussian, 1000, 2000, m=10)
-    yield Race(
-        "50 penalties with leave-one-out",
+        "50 penalties with leave-one-out, 2,000 × 4,000",
         on(data, penalties, [0]),
         {"RidgeCV": on(data, ridge_cv, [0]), "himalaya, 2 folds": on(data, himalaya_cv, [0])},
     )
-    printed = cocoa(partial(peers.cocoa, cached=False), 200, parts=40)
-    yield Race(
-        "solve_cocoa, 200 rounds", cocoa(ddtorch.solve_cocoa, 200), {"as printed": printed}, 50
-    )
     for ridge in (0, 1):
         yield Race(
-            f"solve_cocoa, 5,000 rounds, λ = {ridge}",
+            f"`solve_cocoa`, 5,000 rounds on 500 × 2,000, λ = {ridge}",
             cocoa(ddtorch.solve_cocoa, 5000, ridge),
             {"cached loop": cocoa(peers.cocoa, 5000, ridge)},
         )
 
 
 SHAPES = {
-    "small 60 × 240": (60, 240, 1, 200),
     "large 2,200 × 5,000": (2200, 5000, 1, 1000),
     "tall 30,000 × 450": (30_000, 450, 1, 3000),
     "wide 150 × 30,000": (150, 30_000, 1, 500),

@@ -21,7 +21,7 @@ import psutil
 import torch
 from threadpoolctl import threadpool_limits
 
-from benchmarks.profiling import Operations, sampling
+from benchmarks.profiling import sampling
 from ddtorch.cli.main import run
 
 ROOT = Path(__file__).parent.parent
@@ -33,6 +33,7 @@ print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss)
 sys.exit(status)
 """
 _process_peaks = []
+REHEARSAL = False  # each job runs once, on one thread, and its CPU time counts
 
 
 @dataclass(frozen=True, eq=False)
@@ -44,9 +45,10 @@ class Entry:
 
     prepare: Callable
     parts: float = 1
-    seconds: float = 2.5  # it is repeated for this long
+    seconds: float = 1.5  # it is repeated for this long
     shared: bool = False  # `prepare` is work that the whole loop does once, and is timed after all
-    arithmetic: "Entry | None" = None  # another entry whose operation count is also this one's
+    start_up: "Entry | None" = None  # the job with next to no work, which is not scaled up
+    threaded: bool = True  # False if it does no arithmetic, so that one thread need not be tried
     profiled: "Entry | None" = None  # stands in for a process, which cannot be sampled from here
 
 
@@ -66,18 +68,24 @@ class Timing:
     seconds: float
     megabytes: float
     answer: dict | None = None
-    operations: float = 0
     profile: Counter = field(default_factory=Counter)
+
+
+def _clock():
+    return sum(os.times()[:4]) if REHEARSAL else time.perf_counter()
 
 
 def _timed(job, seconds, sampled=False):
     """The best time, the answer, and the profile of the runs after the first, cold one."""
     times, profiles = [], []
-    while len(times) < 30 and sum(times) < (3 if len(times) == 1 else 1) * seconds:
+    while (
+        len(times) < (1 if REHEARSAL else 30)
+        and sum(times) < (2 if len(times) == 1 else 1) * seconds
+    ):
         with sampling() if sampled else nullcontext(Counter()) as profile:
-            started = time.perf_counter()
+            started = _clock()
             answer = job()
-            times.append(time.perf_counter() - started)
+            times.append(max(_clock() - started, 1e-6))
         profiles.append(profile)
     return min(times), answer, sum(profiles[1:] or profiles, Counter())
 
@@ -86,25 +94,24 @@ def _child(entry, threads, ours, connection):
     torch.set_num_threads(threads)
     os.environ["OMP_NUM_THREADS"] = str(threads)
     with threadpool_limits(threads):
-        job, counter = entry.prepare(), Operations()
+        job = entry.prepare()
         before = psutil.Process().memory_info().rss
         seconds, answer, profile = _timed(job, entry.seconds, ours)
-        seconds *= entry.parts
+        once = _timed(entry.start_up.prepare(), entry.start_up.seconds)[0] if entry.start_up else 0
+        seconds = once + (seconds - once) * entry.parts
         if entry.shared:
             seconds += _timed(entry.prepare, entry.seconds / 4)[0]
         own = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024 - before
-        if ours and not _process_peaks and not entry.arithmetic:
-            with counter:
-                job()
     peak = max(_process_peaks, default=max(own, 0)) / 2**20
-    connection.send(Timing(seconds, peak, answer, counter.total, profile))
+    connection.send(Timing(seconds, peak, answer, profile))
 
 
 @cache
 def measure(entry, *, ours):
     """Ours runs on all the cores; a peer on one or all, whichever is faster."""
     context, timings = multiprocessing.get_context("fork"), []
-    for threads in {os.cpu_count()} | (set() if ours else {1}):
+    counts = {os.cpu_count()} | ({1} if entry.threaded and not ours else set())
+    for threads in {1} if REHEARSAL else counts:
         receiver, sender = context.Pipe(duplex=False)
         process = context.Process(target=_child, args=(entry, threads, ours, sender))
         process.start()
@@ -112,14 +119,6 @@ def measure(entry, *, ours):
         timings.append(receiver.recv())
         process.join()
     return min(timings, key=lambda timing: timing.seconds)
-
-
-def matmul_rate():
-    def prepare():
-        matrix = torch.randn(2000, 2000, dtype=torch.float64)
-        return lambda: (matrix @ matrix, None)[1]
-
-    return 2 * 2000**3 / measure(Entry(prepare, seconds=5), ours=True).seconds
 
 
 def process(*arguments, status=0, **options):

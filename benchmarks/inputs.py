@@ -1,4 +1,4 @@
-"""One data set that takes each of the six shapes, for every model."""
+"""One data set that takes each of the shapes, for every model."""
 
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -19,7 +19,6 @@ class Shape(NamedTuple):
 
 
 SHAPES = {
-    "small": Shape(64, 150, 10),
     "large": Shape(1100, 2400, 50),
     "tall": Shape(8000, 120, 10),
     "wide": Shape(100, 6000, 300),

@@ -5,12 +5,14 @@ Each takes the points of a sweep, and returns the test MSE at each width.
 
 from dataclasses import replace
 from functools import partial
+from itertools import islice
 
 import lightning
 import numpy as np
 import torch
 from sklearn.ensemble import AdaBoostClassifier, RandomForestRegressor
 from sklearn.tree import DecisionTreeClassifier, DecisionTreeRegressor
+from torch.utils.data import DataLoader, TensorDataset
 
 from benchmarks import peers
 from benchmarks.harness import Entry
@@ -88,57 +90,104 @@ def stepped(point, A, y):
     """Hand-written gradients, which are several times faster than autograd here."""
     A, x = np.ascontiguousarray(A), np.zeros((A.shape[1], y.shape[1]))
     step = 2 * point.solver.lr * len(A) / point.n / min(len(A), point.solver.batch(point, len(A)))
+    momentum, velocity = point.solver.momentum, np.zeros_like(x)
     for rows in batches(point, len(A)):
         rows = rows if isinstance(rows, slice) else rows.numpy()
         batch = A[rows]
-        x -= batch.T @ (step * (batch @ x - y[rows]))
+        move = batch.T @ (step * (batch @ x - y[rows]))
+        if momentum:
+            velocity *= momentum
+            velocity += move
+        x -= velocity if momentum else move
     return x
 
 
-def nesterov(point, A, y):
-    """Until it is within 1e-6 of the minimum-norm solution, with the best step and momentum."""
-    A, y = torch.as_tensor(A), torch.as_tensor(y)
-    exact, values = torch.linalg.pinv(A) @ y, torch.linalg.svdvals(A)
-    momentum = float((values[0] - values[-1]) / (values[0] + values[-1]))
-    x = torch.zeros_like(exact, requires_grad=True)
-    optimizer = torch.optim.SGD([x], float(len(A) / 2 / values[0] ** 2), momentum, nesterov=True)
-    while (x - exact).norm() > 1e-6 * exact.norm():
-        peers.descend(lambda rows: rows @ x, optimizer, A, y, [slice(None)] * 50)
-    return x.detach().numpy()
+def nesterov(experiment):
+    """Steps until it is within 1e-6 of the minimum-norm solution. That solution, and the singular
+    values that give the best step and momentum, are found beforehand and not timed."""
+    point = experiment.resolve()
+
+    def prepare():
+        A, y = (torch.as_tensor(part) for part in features(point)[:2])
+        exact, values = (
+            torch.linalg.pinv(A * point.scale) @ y,
+            torch.linalg.svdvals(A * point.scale),
+        )
+        momentum = float((values[0] - values[-1]) / (values[0] + values[-1]))
+        step = float(len(A) / 2 / values[0] ** 2)
+
+        def fit(point, A, y):
+            A, y, x = torch.as_tensor(A), torch.as_tensor(y), torch.zeros_like(exact)
+            optimizer = torch.optim.SGD([x.requires_grad_()], step, momentum, nesterov=True)
+            while (x - exact).norm() > 1e-6 * exact.norm():
+                peers.descend(lambda rows: rows @ x, optimizer, A, y, [slice(None)] * 50)
+            return x.detach().numpy()
+
+        return partial(each_width(fit), [point])
+
+    return Entry(prepare)
 
 
 class Stock(lightning.LightningModule):
+    """What one writes by hand. Like ours, it logs each epoch's mean loss."""
+
     def __init__(self, net, optimizer):
         super().__init__()
         self.net, self.given = net, optimizer
 
     def training_step(self, batch):
-        return (self.net(batch[0]) - batch[1]).square().sum(1).mean()
+        loss = (self.net(batch[0]) - batch[1]).square().sum(1).mean()
+        self.log("train_loss", loss, on_step=False, on_epoch=True)
+        return loss
 
     def configure_optimizers(self):
         return self.given
 
 
-def under_lightning(net, optimizer, x, y, order):
+def under_lightning(point, net, optimizer, x, y):
+    """With a DataLoader that gives the batches that ours has."""
+    order = [rows.tolist() for rows in batches(point, len(x))]
+    loader = DataLoader(TensorDataset(x, y), batch_sampler=_InTurn(order, point.solver.epochs))
     options = {"logger": False, "enable_checkpointing": False, "enable_progress_bar": False}
-    trainer = lightning.Trainer(max_epochs=1, enable_model_summary=False, **options)
-    trainer.fit(Stock(net, optimizer), ((x[rows], y[rows]) for rows in order))
+    trainer = lightning.Trainer(
+        max_epochs=point.solver.epochs, enable_model_summary=False, **options
+    )
+    trainer.fit(Stock(net, optimizer), loader)
 
 
-def nets(points, train=peers.descend):
+class _InTurn:
+    """Each pass gives the next epoch's share of the batches."""
+
+    def __init__(self, batches, epochs):
+        self.batches, self.length = iter(batches), len(batches) // epochs
+
+    def __len__(self):
+        return self.length
+
+    def __iter__(self):
+        return islice(self.batches, self.length)
+
+
+def linear_under_lightning(point, A, y):
+    layer = torch.nn.Linear(A.shape[1], y.shape[1], bias=False, dtype=torch.float64)
+    torch.nn.init.zeros_(layer.weight)
+    optimizer = torch.optim.SGD(layer.parameters(), point.solver.lr)
+    under_lightning(point, layer, optimizer, torch.as_tensor(A), torch.as_tensor(y))
+    return layer.weight.detach().numpy().T
+
+
+def in_a_loop(point, net, optimizer, x, y):
+    peers.descend(net, optimizer, x, y, batches(point, len(x)))
+
+
+def nets(points, train=in_a_loop):
     problem, errors = Workspace(points, (0,)).problem(), {}
     centre, shift, spread = Frame.of(problem, 0).first_trial().values()
     x, x_test = ((rows[0] - centre).float() for rows in (problem.inputs.whole(), problem.test[0]))
     y = ((problem.targets[0] - shift) / spread).float()
     for point in points:
         net = point.model.initial_layers(problem, point.width, 0).float()
-        train(
-            net,
-            torch.optim.SGD(net.parameters(), point.solver.lr, 0.95),
-            x,
-            y,
-            batches(point, len(x)),
-        )
+        train(point, net, torch.optim.SGD(net.parameters(), point.solver.lr, 0.95), x, y)
         errors[point.width] = peers.mse(net(x_test).detach() * spread + shift - problem.test[1][0])
     return errors
 

@@ -2,6 +2,7 @@
 
 from dataclasses import fields, replace
 from functools import cache
+from itertools import product
 
 from benchmarks import loops, peers, stock_hydra
 from benchmarks.harness import Entry, Race, command, imported, process
@@ -29,7 +30,7 @@ WIDTHS = 15
 _EVERY = 5  # a loop that shares nothing runs widths 3, 8 and 13, whose mean is that of all
 
 
-def _sized(model, shape):
+def sized(model, shape):
     """The data of this shape as the model can take it, and the widths to sweep."""
     n, widest, dim, outputs, repeats = shape
     classes = isinstance(model, models.AdaBoost)
@@ -53,14 +54,19 @@ def _sized(model, shape):
     return data, range(step, WIDTHS * step + 1, step)
 
 
+def stable_step(model, params):
+    """For any batch, on these features."""
+    return 0.25 / params / model.scale(params) ** 2
+
+
 def _solvers(model, params):
     """Each solver that fits the model, with its peers and how closely they must agree."""
     if isinstance(model, Ensemble):  # other random splits than the peer's
         yield solvers.Grow(), {"scikit-learn": loops.trees}, 0.3
         return
     if isinstance(model, models.MLP):  # float32
-        yield solvers.GD(lr=0.002, epochs=100, logs=0), {"torch loop": loops.nets}, 1e-3
-        yield solvers.SGD(lr=0.002, epochs=20, logs=0), {"torch loop": loops.nets}, 1e-3
+        yield solvers.GD(lr=0.002, epochs=100), {"torch loop": loops.nets}, 1e-3
+        yield solvers.SGD(lr=0.002, epochs=20), {"torch loop": loops.nets}, 1e-3
         return
 
     def direct(solve):
@@ -69,11 +75,11 @@ def _solvers(model, params):
     by_gram = {"Gram loop": loops.gram_loop, "Ridge loop": direct(peers.ridge)}
     yield solvers.Exact(), by_gram | {"gelsy loop": direct(peers.gelsy)}, 1e-6
     yield solvers.LMMSE(noise_var=0.1), by_gram, 1e-6
-    lr = 0.25 / params / model.scale(params) ** 2  # stable for any batch
+    lr = stable_step(model, params)
     stepped = {"NumPy loop": loops.each_width(loops.stepped)}
-    yield solvers.GD(lr=lr, epochs=500, logs=0), stepped, 1e-6
-    yield solvers.SGD(lr=lr, epochs=30, logs=0), stepped, 1e-6
-    rounds = solvers.CoCoA(rounds=500, tolerance=0, logs=0)
+    yield solvers.GD(lr=lr, epochs=500), stepped, 1e-6
+    yield solvers.SGD(lr=lr, epochs=30), stepped, 1e-6
+    rounds = solvers.CoCoA(rounds=500, tolerance=0)
     cached = loops.each_width(lambda point, A, y: peers.cocoa(A, y, 4, rounds.rounds))
     yield rounds, {"cached loop": cached}, 1e-6
 
@@ -104,7 +110,7 @@ def _hydra_process(jobs, first):
 
 def _jobs(model, shape):
     """For each solver, a race in Python for one fit and for a sweep, with its command line."""
-    data, widths = _sized(model, SHAPES[shape])
+    data, widths = sized(model, SHAPES[shape])
     base = Experiment(model=model, data=data)
     params = replace(base, width=widths[-1]).resolve().params
     for solver, methods, tolerance in _solvers(model, params):
@@ -120,13 +126,13 @@ def _jobs(model, shape):
             yield race, _typed(experiment, some), len(some)
 
 
-def races(model):
-    for shape in SHAPES:
+def races():
+    for (label, model), shape in product(MODELS.items(), SHAPES):
         for race, line, count in _jobs(model, shape):
             called, typed = INTERFACES[count > 1 :: 2]
-            yield replace(race, name=f"{race.name}: {called}")
-            ours = imported(line, seconds=0.3, arithmetic=race.ours)
-            yield replace(race, name=f"{race.name}: {typed}", ours=ours, around=_hydra(count))
+            name, ours = f"{label} × {race.name}", imported(line, seconds=0.3)
+            yield replace(race, name=f"{name}: {called}")
+            yield replace(race, name=f"{name}: {typed}", ours=ours, around=_hydra(count))
 
 
 def processes():
@@ -140,8 +146,8 @@ def processes():
             if not race.name.startswith("lmmse"):
                 yield replace(
                     race,
-                    name=f"{model} × {race.name}: {INTERFACES[2 + (count > 1)]}",
-                    ours=command(line, arithmetic=race.ours),
+                    name=f"{model} × {race.name}: {INTERFACES[2 + (count > 1)]}, whole process",
+                    ours=command(line),
                     tolerance=None,
                     around=_hydra_process(count, first),
                 )

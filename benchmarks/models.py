@@ -7,7 +7,20 @@ import numpy as np
 
 from benchmarks import peers
 from benchmarks.harness import Entry, Race
-from benchmarks.loops import each_width, nesterov, nets, ours, peer, trees, under_lightning
+from benchmarks.inputs import SHAPES, Synthetic
+from benchmarks.loops import (
+    each_width,
+    gram_loop,
+    linear_under_lightning,
+    nesterov,
+    nets,
+    ours,
+    peer,
+    stepped,
+    trees,
+    under_lightning,
+)
+from benchmarks.matrix import sized, stable_step
 from ddtorch import Experiment, models, solvers, sweep
 from ddtorch.data import MNIST, Digits, Gaussian
 from ddtorch.engines.workspace import Workspace
@@ -62,15 +75,43 @@ def cocoa_trials(method, trials):
     return Entry(lambda: loop if method == "loop" else batched, 500 / trials)
 
 
-def targets():
-    rff = Experiment(model=models.RFF(), data=Digits(n=300))
+def _stepped():
+    """Each is a name, the model, its data and widths, and the solver without its step size."""
+    large, tall = (partial(sized, shape=SHAPES[name]) for name in ("large", "tall"))
+    rff, frozen, ntk, sgd = models.RFF(), models.Frozen(), models.NTK(), solvers.SGD(epochs=100)
+    digits = Digits(n=1000), range(200, 3001, 200)
+    yield "`rff`, 1,100 × 2,400, 500 `gd` steps", rff, large(rff), solvers.GD(epochs=500)
+    yield "the same, `sgd`", rff, large(rff), sgd
+    yield "the same, `sgd` with momentum", rff, large(rff), replace(sgd, momentum=0.9)
+    yield "`frozen`, 1,100 × 2,400, `sgd`", frozen, large(frozen), sgd
+    yield "`frozen`, 8,000 × 120, `sgd`", frozen, tall(frozen), replace(sgd, epochs=30)
+    yield "`frozen` on 1,000 digits, to width 3,000, `sgd`", frozen, digits, sgd
+    yield "`ntk`, 1,100 × 2,400, `sgd`", ntk, large(ntk), sgd
+    yield "`ntk` on 100 digits, to width 150, `sgd`", ntk, (Digits(n=100), range(10, 151, 10)), sgd
+
+
+def linear_sweeps():
+    for name, model, (data, widths), solver in _stepped():
+        experiment = Experiment(model=model, data=data)
+        lr = stable_step(model, replace(experiment, width=widths[-1]).resolve().params)
+        experiment = replace(experiment, solver=replace(solver, lr=lr))
+        loop = peer(each_width(stepped), experiment, widths, 5, seconds=0.7)
+        yield Race(name, ours(experiment, widths), {"NumPy loop": loop})
+    data, widths = sized(models.RFF(), SHAPES["large"])
+    solver = solvers.CoCoA(rounds=500, tolerance=0)
+    split = Experiment(model=models.RFF(), data=data, solver=solver, partitions=4)
+    cached = each_width(lambda point, A, y: peers.cocoa(A, y, 4, solver.rounds))
     yield Race(
-        "gd to 1e-6, rff on 300 digits",
-        ours(rff, [600]),
-        {"Nesterov loop": peer(each_width(nesterov), rff, [600])},
-        10,
-        1e-5,
+        "`rff`, 1,100 × 2,400, 500 `cocoa` rounds on 4 nodes",
+        ours(split, widths),
+        {"cached loop": peer(cached, split, widths, 5, seconds=0.7)},
     )
+    frozen = Experiment(model=models.Frozen(), data=data, solver=solvers.Exact())
+    by_gram = {"Gram loop": peer(gram_loop, frozen, widths)}
+    yield Race("`frozen`, 1,100 × 2,400, `exact`", ours(frozen, widths), by_gram)
+    rff = Experiment(model=models.RFF(), data=Digits(n=400), width=800)
+    name = "one `gd` fit to 1e-6, 800 `rff` on 400 digits"
+    yield Race(name, ours(rff, [800]), {"Nesterov loop": nesterov(rff)}, 10, 1e-5)
     yield Race(
         "200 trials × 300 fake-feature counts",
         fake_feature_trials("batched", 200),
@@ -82,35 +123,39 @@ def targets():
         cocoa_trials("batched", 500),
         {"cached loop": cocoa_trials("loop", 50)},
     )
+
+
+_NETS = Experiment(model=models.MLP(), solver=solvers.SGD(lr=0.002, batch_size=128, epochs=25))
+
+
+def network_sweeps():
     widths = np.linspace(2, 200, 20).round().astype(int).tolist()
-    spread = [*range(2, 7), *np.geomspace(8, 200, 15).round().astype(int).tolist()]
-    solver = solvers.SGD(lr=0.002, batch_size=128, epochs=25, logs=0)
-    mnist = Experiment(model=models.MLP(), data=MNIST(n=1024, n_test=1000), solver=solver)
-    digits = Experiment(model=models.MLP(), data=Digits(n=1024), solver=solver)
-    for label, some in (("evenly spaced", widths), ("log-spaced", spread)):
-        stacked = ours(mnist, some, seconds=5)
-        yield Race(
-            f"20 nets on MNIST, {label}",
-            stacked,
-            {"torch loop": peer(nets, mnist, some)},
-            2,
-            1e-3,
-        )
-        stock = peer(partial(nets, train=under_lightning), mnist, some, 3)
-        yield Race(f"20 nets on MNIST, {label}", stacked, {"a Trainer for each": stock}, 4, 1e-3)
-        yield Race(
-            f"20 nets on digits, {label}",
-            ours(digits, some),
-            {"torch loop": peer(nets, digits, some)},
-            4,
-            1e-3,
-        )
+    for name, data, target in (
+        ("MNIST", MNIST(n=1024, n_test=1000), 2),
+        ("digits", Digits(n=1024), 4),
+    ):
+        experiment = replace(_NETS, data=data)
+        loop = {"torch loop": peer(nets, experiment, widths, 3, seconds=0.7)}
+        name = f"20 `mlp` widths to 200 on {name}, 25 epochs"
+        yield Race(name, ours(experiment, widths), loop, target, 1e-3)
     forest = Experiment(model=models.Forest(), data=MNIST(n=2000, n_test=2000))
     sizes = [10, 30, 100, 300, 1000, *range(2000, 40_001, 2000)]
-    yield Race(
-        "forest sweep, 25 sizes",
-        ours(forest, sizes),
-        {"refitting": peer(trees, forest, sizes)},
-        5,
-        0.3,
-    )
+    refitting = {"scikit-learn, refitting": peer(trees, forest, sizes, seconds=1)}
+    yield Race("25 `forest` sizes on MNIST", ours(forest, sizes), refitting, 5, 0.3)
+
+
+def under_a_trainer():
+    solver = solvers.SGD(lr=0.001, epochs=60)
+    linear = Experiment(data=Synthetic(n=1024, dim=200), solver=solver)
+    net = replace(_NETS, data=Digits(n=1024), solver=replace(_NETS.solver, epochs=100))
+    for name, experiment, method in (
+        ("linear", linear, each_width(linear_under_lightning)),
+        ("mlp", net, partial(nets, train=under_lightning)),
+    ):
+        yield Race(
+            f"one `{name}` fit with `engine=lightning`",
+            ours(replace(experiment, engine="lightning"), [200]),
+            {"a LightningModule and a DataLoader": peer(method, experiment, [200], seconds=1)},
+            1,
+            1e-3,
+        )

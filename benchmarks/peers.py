@@ -74,8 +74,8 @@ def descend(module, optimizer, x, y, batches):
         optimizer.step()
 
 
-def cocoa(A, y, nodes, rounds, ridge=0.0, cached=True):
-    """The printed algorithm takes a pseudoinverse in each round; `cached` keeps them."""
+def cocoa(A, y, nodes, rounds, ridge=0.0):
+    """The printed algorithm, but that each block's pseudoinverse is kept from round to round."""
     blocks = [np.ascontiguousarray(block) for block in np.array_split(A, nodes, axis=1)]
     parts, residual = [np.zeros((block.shape[1], y.shape[1])) for block in blocks], y.copy()
 
@@ -84,12 +84,12 @@ def cocoa(A, y, nodes, rounds, ridge=0.0, cached=True):
             return np.linalg.inv(block.T @ block + ridge * np.eye(block.shape[1]))
         return np.linalg.pinv(block)
 
-    kept = [inverse(block) for block in blocks] if cached else None
+    kept = [inverse(block) for block in blocks]
     for _ in range(rounds):
         message = 0
         for k, block in enumerate(blocks):
             right = block.T @ residual - ridge * parts[k] if ridge else residual
-            change = (kept[k] if cached else inverse(block)) @ right / nodes
+            change = kept[k] @ right / nodes
             parts[k] += change
             message = message + block @ change
         residual -= message

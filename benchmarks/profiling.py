@@ -1,4 +1,4 @@
-"""Where a job's time goes, and how much arithmetic it does."""
+"""Where a job's time goes."""
 
 import random
 import re
@@ -8,33 +8,30 @@ from collections import Counter
 from contextlib import contextmanager
 from functools import cache
 
-import torch
-from torch.utils._python_dispatch import TorchDispatchMode
-
 # A moment belongs to the innermost frame whose "file:function" one of these patterns matches.
 # The benchmark page explains each name.
 PLACES = {
     "imports": r"<frozen importlib",
     "Hydra": r"/hydra/(?!core/utils|main|_internal/(hydra|utils))|ddtorch/cli/",
-    "figure": r"results/(figures|maps|style|panels)",
+    "figure": r"results/(figures|maps|style|panels|epochs|redraw|lines)",
     "files": r"results/(events|report|summary|saved_model)|/(publish|views).py|:(write_csv|save)$",
     "table": r"results/(store|part)|ddtorch/job|scores/rows|ddtorch/arrays.py:risk_curve",
     "checks": r"ddtorch/arrays|:inverse_traces",
     "settings": r"ddtorch/(sweeps|settings|experiment)",
-    "data": r"ddtorch/(data/|draws)|benchmarks/inputs",
+    "data": r"ddtorch/(data/(?!batches)|draws)|benchmarks/inputs",
     "features": r"ddtorch/(features/|models/(?!trees))",
     "trees": r"models/trees|engines/trees",
-    "Gram": r":add_outer",
-    "Cholesky": r":trusted_cholesky|linalg/(anchor|projection)",
+    "Gram": r":add_outer|grams.py:at",
+    "Cholesky": r":trusted_cholesky|:ridge_solution|linalg/(anchor|projection)",
     "QR": r"primal.py:(_by_qr|independent_columns|__init__)",
     "eigh": r"penalties.py:__init__|spectrum.py:by_gram|rounds.py:_eigen",
     "SVD": r":by_svd",
-    "solving": r"linalg/(primal|dual|penalties|path|loo)",
-    "scoring": r"scores/(linear|predictions)|ddtorch/.*:measure$|system.py:predict",
-    "rounds": r"linalg/(nodes|rounds)|optim/cocoa|engines/rounds",
-    "steps": r"engines/(in_place|stepping|stack|loop|training)|linalg/trajectory",
+    "solving": r"linalg/(primal|dual|penalties|path|loo|samples|kernel_ridge|logistic|margin)",
+    "scoring": r"scores/(linear|predictions)|ddtorch/.*:measure(_each)?$|system.py:predict",
+    "rounds": r"linalg/nodes|optim/cocoa|engines/rounds",
+    "steps": r"engines/(in_place|stepping|stack|loop|training|lanes|modules)|linalg/trajectory",
     "Trainer": r"engines/(trainer|observer)|/lightning/",
-    "theory": r"ddtorch/overlay",
+    "theory": r"ddtorch/(overlay|theory)",
     "set-up": r"ddtorch/(solvers|engines)",
 }
 
@@ -65,24 +62,3 @@ def sampling():
     yield spent
     pause = 0  # which disarms the timer, even from a sample that is already on its way
     signal.setitimer(signal.ITIMER_REAL, pause)
-
-
-class Operations(TorchDispatchMode):
-    """Textbook counts for the dense kernels that torch runs; a float32 operation counts half."""
-
-    total = 0
-
-    def __torch_dispatch__(self, function, types, args=(), kwargs=None):
-        name = function.__name__.split(".")[0].strip("_")
-        tensors = [argument for argument in args if torch.is_tensor(argument)]
-        factors = {"linalg_cholesky_ex": 1 / 3, "linalg_qr": 2, "linalg_eigh": 9, "linalg_svd": 12}
-        if name in ("mm", "bmm", "addmm", "baddbmm"):
-            left, right = tensors[-2:]
-            self.total += 2 * left.numel() * right.shape[-1] * right.element_size() / 8
-        elif name in ("mv", "addmv"):
-            self.total += 2 * tensors[-2].numel()
-        elif name == "linalg_solve_triangular":
-            self.total += tensors[0].numel() * tensors[1].shape[-1]
-        elif name in factors:
-            self.total += factors[name] * tensors[0].numel() * min(tensors[0].shape[-2:])
-        return function(*args, **(kwargs or {}))
