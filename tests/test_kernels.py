@@ -168,6 +168,12 @@ def test_no_formula_is_attached_where_its_conditions_fail(settings):
     assert "theory_mse" not in sweep(**{"solver": Exact(), **settings}, width=200).dropna(axis=1)
 
 
+def test_the_report_says_when_nothing_could_be_predicted(cli):
+    assert "1 of 2 rows have no prediction" in cli(
+        "-m solver=predict model=rff data=gaussian data.dim=5 ridge=0,1"
+    )
+
+
 def test_a_penalty_brings_features_of_few_inputs_back_within_reach():
     data = Gaussian(covariance="nonlinear", latent=5, dim=200)
     rows = sweep(data=data, solver=Exact(), width=200, ridge=10, trials=20)

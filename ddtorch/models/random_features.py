@@ -157,7 +157,7 @@ class ReLU(RandomFeatures):
     def has_idle_units(self, problem: Problem) -> bool:
         inputs = problem.typical_inputs
         offset = inputs.mean(0).square().sum() + self._constant(problem) ** 2
-        return bool(offset > inputs.var(0).sum() / 4)
+        return self.activation != "tanh" and bool(offset > inputs.var(0).sum() / 4)
 
     def has_formula(self, setup: Setup) -> bool:
         return super().has_formula(setup) and (self.has_kernel or not self.has_bias(setup.source))

@@ -9,6 +9,7 @@ from ddtorch.lazy import torch
 from ddtorch.linalg.columns import add_outer
 from ddtorch.linalg.system import EPS
 from ddtorch.models import FeatureModel
+from ddtorch.overlay.random_features import dimension
 from ddtorch.overlay.rows import Overlay
 
 _ROWS_AT_ONCE = 2048
@@ -63,6 +64,6 @@ def attach(overlay: Overlay) -> None:
                     [theory.tuned_ridge(n, *trial) for trial in zip(*law, strict=True)]
                 )
             # An intercept is one more fitted column, which multiplies the risk by 1 + 1/n.
-            dim = None if model.uses_inputs_as_they_are else point.source.inputs
+            dim = None if model.uses_inputs_as_they_are else dimension(work, n, width)
             risk = theory.covariance_risk(n, *law, ridge, dim).risk
             overlay.put_risk([position], risk[:, None] * (1 + point.intercept / point.n))

@@ -31,10 +31,12 @@ def _pool(work: Workspace, model: KernelModel, size: int, trial: int) -> theory.
     return POOLS[key]
 
 
-def _dimension(work: Workspace, model: KernelModel, n: np.ndarray, p: np.ndarray) -> np.ndarray:
+def dimension(work: Workspace, n: np.ndarray | int, p: np.ndarray | int) -> np.ndarray:
     """For `theory.near_gaussian`. Idle units can make the risk ten times the Gaussian one, unless
     there are plenty of others. A dimension of 1 leaves only the fits that a penalty tames."""
-    problem = work.problem()
+    problem, model = work.problem(), work.lead.model
+    if not isinstance(model, KernelModel):
+        return np.array(problem.inputs.count)
     return np.where(model.has_idle_units(problem) & (p < 3 * n), 1, model.tail_dimension(problem))
 
 
@@ -49,7 +51,7 @@ def _from_pool(
     for size in np.unique(sizes):
         for row, trial in enumerate(trials):
             pool = _pool(work, model, int(size), trial)
-            risk = theory.pool_risk(n, p, pool, ridge, k, _dimension(work, model, n, p))
+            risk = theory.pool_risk(n, p, pool, ridge, k, dimension(work, n, p))
             risks[row] = np.where(sizes == size, risk, risks[row])
     return np.where(np.minimum(n, p) < sizes, risks, np.nan)
 
@@ -66,7 +68,7 @@ def _from_law(
     risks = [
         theory.random_feature_risk(
             *(n, p, modes.eigenvalues, signal * modes.shares, truth.noise_var + truth.tail),
-            *(ridge, k, modes.multiplicities, _dimension(work, model, n, p)),
+            *(ridge, k, modes.multiplicities, dimension(work, n, p)),
         )
         for signal in signals[first]
     ]

@@ -157,6 +157,12 @@ def troubles(results: pd.DataFrame) -> list[str]:
     lines = [
         f"{count} of {len(results)} rows have status {status}." for status, count in counts.items()
     ]
+    formulas = results.reindex(columns=["theory_mse", "theory_error"]).notna().any(axis=1)
+    if blank := (results["solver"].eq("predict") & ~formulas).sum():
+        lines.append(
+            f"{blank} of {len(results)} rows have no prediction: no formula holds there. A larger "
+            "ridge may help; docs/theory.md gives the conditions."
+        )
     failed = results[results["status"] == "failed"]
     reasons = failed["reason"].unique() if "reason" in results else []
     return [*lines, *(f"  {reason}" for reason in reasons[:5]), *_rank_deficiency(results)]

@@ -32,7 +32,7 @@ def covariance_risk(
     powers: ArrayLike,
     noise_var: ArrayLike,
     ridge: ArrayLike = 0.0,
-    dim: int | None = None,
+    dim: ArrayLike | None = None,
 ) -> Decomposition:
     """Asymptotic: (σ² + κ² Σ e_i β_i²/(e_i + κ)²)/(1 − d/n), with d = Σ (e_i/(e_i + κ))².
 
