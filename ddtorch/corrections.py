@@ -92,10 +92,9 @@ def _too_few_latents(keys: Keys, rows: Rows) -> bool:
 
 
 def _pool_with_a_kernel(keys: Keys) -> bool:
-    has_kernel = keys["model"] == "rff" or (
-        keys["model"] in ("relu", "frozen") and keys["model.activation"] in ("relu", "abs")
-    )
-    return bool(has_kernel and keys["pool"] and not keys["fake_features"])
+    model, activation = keys["model"], keys.get("model.activation")
+    has_kernel = model == "rff" or (model == "frozen" and activation == "relu")
+    return bool(keys["pool"]) and (model == "relu" or (has_kernel and not keys["fake_features"]))
 
 
 def _relu_needs_a_bias(keys: Keys) -> bool:
