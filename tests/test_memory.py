@@ -15,7 +15,7 @@ GB = 2**30
 @pytest.mark.parametrize(
     "planned",
     [
-        gaussian(Exact, 10, 6000, width=range(5961, 6001), tasks=2),
+        gaussian(Exact, 10, 6000, width=range(5989, 6001), tasks=2),
         gaussian(CoCoA, 20, 50, **CORRELATED, fake_features=1200, partitions=2, solver__rounds=1),
         digits(RFF, Exact, [10, 20, 40], width=20_000),
         gaussian(Exact, 20, 100, data__targets=5000, theory=False),

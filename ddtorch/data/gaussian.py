@@ -110,7 +110,7 @@ class Gaussian(Data):
     def memory(self, *, whole: bool = True, tested: bool = False) -> int:
         square = 0 if self.covariance == "identity" and self.prior is None else 4 * self.inputs**2
         rows, size = self.samples() + self.n_test * tested, self.inputs + self.outputs
-        teacher = 4 * self.outputs * (self.inputs + min(self.inputs, self.outputs))
+        teacher = 4 * (self.outputs * self.inputs + min(self.inputs, self.outputs) ** 2)
         if self.covariance == "identity" and not whole and rows * size > WORK_LIMIT:
             blocks = column_entries(1, self.samples(), self.inputs, holds=False)
             return square + teacher + blocks + self.n_test * tested * size
