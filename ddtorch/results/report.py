@@ -157,8 +157,8 @@ def troubles(results: pd.DataFrame) -> list[str]:
     lines = [
         f"{count} of {len(results)} rows have status {status}." for status, count in counts.items()
     ]
-    formulas = results.reindex(columns=["theory_mse", "theory_error"]).notna().any(axis=1)
-    if blank := (results["solver"].eq("predict") & ~formulas).sum():
+    rows = results.reindex(columns=["solver", "theory_mse", "theory_error"])
+    if blank := (rows.pop("solver").eq("predict") & rows.isna().all(axis=1)).sum():
         lines.append(
             f"{blank} of {len(results)} rows have no prediction: no formula holds there. A larger "
             "ridge may help; docs/theory.md gives the conditions."
