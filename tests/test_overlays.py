@@ -113,6 +113,21 @@ def test_a_stopped_descent_counts_what_its_steps_have_learnt(model):
 
 
 @pytest.mark.parametrize(
+    "settings",
+    [
+        {"model": RFF(), "solver": Exact(), "ensemble": 2, "pool": 60},
+        {"model": RFF(loss="cross_entropy"), "solver": Exact()},
+        {"model": RFF(loss="cross_entropy"), "solver": SGD(epochs=3, batch_size=7)},
+    ],
+)
+def test_a_point_has_the_same_numbers_alone_and_in_a_sweep(settings):
+    base = Experiment(data=DIGITS, ridge=0.1, **settings)
+    among = sweep(base, width=[4, 9, 30], ridge=[0.1, 3], trials=2).query("width == 9")
+    alone = sweep(base, width=9).filter(regex="_mse|_norm$")
+    assert_allclose(among.query("ridge == 0.1 and trial == 0")[alone.columns], alone, rtol=1e-6)
+
+
+@pytest.mark.parametrize(
     ("settings", "message"),
     [
         ({"model": Linear(), "ensemble": 2}, "has none"),

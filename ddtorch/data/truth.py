@@ -21,9 +21,13 @@ class Truth:
 
     L is lower triangular, so in the coordinates z = Lᵀx the first p entries are what the first
     p inputs can explain, and the rest is missing. Powers and variances are summed over outputs.
+
+    >>> truth = Truth(torch.tensor([[[3.0], [1.0]]]), None, noise_var=0.1, tail=0.0, gaussian=True)
+    >>> truth.missing_power.tolist()  # at the widths 0, 1 and 2
+    [[10.0, 1.0, 0.0]]
     """
 
-    coefficients: torch.Tensor  # (T, d, k)
+    coefficients: torch.Tensor  # (trials, inputs, outputs)
     root: torch.Tensor | None  # L, or None for the identity
     noise_var: float
     tail: float  # signal that lies beyond all d inputs
@@ -37,34 +41,35 @@ class Truth:
 
     @cached_property
     def included_power(self) -> torch.Tensor:
-        """(T, d + 1): r_S at each width from 0."""
+        """(trials, inputs + 1): r_S, the signal that each width from 0 can explain."""
         return torch.nn.functional.pad(self.whitened.square().sum(2), (1, 0)).cumsum(1)
 
     @cached_property
     def missing_power(self) -> torch.Tensor:
-        """(T, d + 1): r_C at each width from 0."""
+        """(trials, inputs + 1): r_C, the signal that each width from 0 misses."""
         return tail_sums(self.whitened.square().sum(2), 1) + self.tail
 
     def whiten(self, weights: torch.Tensor) -> torch.Tensor:
-        """Lᵀ x̂ for (T, p, W, k) weights on the first p inputs."""
+        """Lᵀ x̂, for (trials, width, fits, outputs) weights on the first inputs."""
         size = weights.shape[1]
         return weights if self.root is None else apply(self.root[None, :size, :size].mT, weights)
 
     def best_predictor(self, width: int) -> torch.Tensor:
-        """(T, width, k): the weights of least risk on the first `width` inputs."""
+        """(trials, width, outputs): the weights of least risk on the first `width` inputs."""
         if self.root is None or width == len(self.root):
             return self.coefficients[:, :width]
         inverse: torch.Tensor = torch.linalg.pinv(self.root[:width, :width].T)
         return inverse @ self.whitened[:, :width]
 
     def included_error(self, weights: torch.Tensor, inside: torch.Tensor) -> torch.Tensor:
-        """(T, W) squared Σ-distance from the best predictor on the inputs that `inside` marks."""
+        """(trials, fits): the excess risk of (trials, width, fits, outputs) weights, over that of
+        the best predictor on the inputs that the mask `inside` marks."""
         return squares(self.whiten(weights) - self.whitened[:, : weights.shape[1], None] * inside)
 
     def modes(
         self, width: int, fakes: int, prior_root: torch.Tensor | None = None
     ) -> tuple[np.ndarray, np.ndarray]:
-        """The (p,) eigenvalues of the model's feature covariance and the (T, p) power on each.
+        """The eigenvalues of the model's feature covariance, and each trial's power on each.
 
         With `prior_root` R, they are those of the features A R, fake columns first.
         """
@@ -85,7 +90,7 @@ class Truth:
         return padded, np.pad(powers, ((0, 0), (0, fakes)))
 
     def optimal_ridge(self, n: int, width: int, fakes: int) -> np.ndarray:
-        """(T,): the λ of least asymptotic risk."""
+        """For each trial, the λ of least asymptotic risk."""
         missing = self.missing_power[:, width].cpu().numpy()
         if self.root is not None:
             return theory.tuned_ridge(n, *self.modes(width, fakes), missing + self.noise_var)

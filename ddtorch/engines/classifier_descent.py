@@ -57,9 +57,10 @@ class _Plan:
         factor = CROSS_ENTROPY.penalty_factor(lead.source.outputs)
         for column, point in enumerate(work.points if automatic else ()):
             own = point.scale * self.stage.matrix[..., 1 : 1 + point.params]
-            bounds = largest_eigenvalue(own), own.square().sum(2).amax(1)
-            sizes = lead.n, self.batch, lead.intercept
-            self.gains[:, column] = classifier_step(*bounds, factor * float(point.ridge), *sizes)
+            largest, longest = largest_eigenvalue(own), own.square().sum(2).amax(1)
+            self.gains[:, column] = classifier_step(
+                largest, longest, factor * float(point.ridge), lead.n, self.batch, lead.intercept
+            )
         # Minibatch gradients stay noisy at a minimiser. Without one, they die away by themselves.
         noisy = self.stage.solved & ~self.stage.separates & (self.batch < lead.n)
         self.decays = noisy & automatic & (solver.schedule is None)

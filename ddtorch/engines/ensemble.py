@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import copy
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
@@ -29,7 +29,7 @@ from ddtorch.scores.predictions import errors
 from ddtorch.scores.rows import Outcome
 
 # Scores of single members that describe the ensemble too.
-_COMBINED = {
+_COMBINED: dict[str, Callable[[list[float]], Any]] = {
     **dict.fromkeys(("weight_norm", "ridge_value", "step_size", "distance_from_init"), np.mean),
     "min_norm_distance": np.max,
 }

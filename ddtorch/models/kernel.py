@@ -48,9 +48,9 @@ def pool_size(pool: int, learnt: float) -> int:
 
 
 class Sample(NamedTuple):
-    """A model as `count` random features, whose inner products average `gain` × the kernel."""
+    """A model as `size` random features, whose inner products average `gain` × the kernel."""
 
-    count: float
+    size: float
     gain: float = 1.0
 
 
@@ -101,7 +101,7 @@ class KernelModel(LinearModel):
         sample = self.sample(setup)
         if not (sample and self.has_kernel):
             return super().least_pool(setup)
-        return int(min(setup.n, sample.count + setup.intercept)) + 1
+        return int(min(setup.n, sample.size + setup.intercept)) + 1
 
 
 @dataclass(frozen=True, kw_only=True)

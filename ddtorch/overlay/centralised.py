@@ -23,7 +23,7 @@ def _truth(overlay: Overlay) -> Truth:
 
 
 def _ridges(overlay: Overlay, position: int) -> np.ndarray:
-    """(T,). A penalty tuned by leave-one-out tends to the optimal one."""
+    """The penalty of each trial. One that is tuned by leave-one-out tends to the optimal one."""
     point, penalty = overlay.work.points[position], overlay.penalties[position]
     if isinstance(penalty, str):
         return _truth(overlay).optimal_ridge(point.n, point.width, point.fake_features)

@@ -22,15 +22,14 @@ def attach(overlay: Overlay) -> None:
     index = [j for j, claim in enumerate(claims) if isinstance(claim, float)]
     if not (index := [j for j in index if overlay.reached[:, j].any()]):
         return
-    n, width, p = np.array(
-        [(q.n, q.width, q.params) for q in map(work.points.__getitem__, index)]
-    ).T
-    truth = data.law(work.draws)
+    points, truth = [work.points[j] for j in index], data.law(work.draws)
+    n, width, p = np.array([(point.n, point.width, point.params) for point in points]).T
     included = truth.included_power[:, width].cpu().numpy()
-    share = ratio(
-        included, included + truth.missing_power[:, width].cpu().numpy() + truth.noise_var
-    )
-    # A label that is redrawn keeps its class half of the time.
-    law = n, p, [claims[j] for j in index], share.round(12), data.label_noise / 2
-    error = (theory.least_squares_error if is_squared else theory.logistic_error)(*law)
-    overlay.put(index, theory_error=error, theory_kind="asymptotic")
+    rest = truth.missing_power[:, width].cpu().numpy() + truth.noise_var
+    share = ratio(included, included + rest).round(12)  # so that equal trials are solved once
+    ridge, flip = (
+        np.array([claims[j] for j in index]),
+        data.label_noise / 2,
+    )  # half keep their class
+    formula = theory.least_squares_error if is_squared else theory.logistic_error
+    overlay.put(index, theory_error=formula(n, p, ridge, share, flip), theory_kind="asymptotic")

@@ -40,8 +40,9 @@ def _risk(overlay: Overlay, position: int, steps: np.ndarray | float) -> np.ndar
         ridge = truth.optimal_ridge(*sizes) if tuned else np.array(point.ridge)
         largest = 2 * ((point.n**0.5 + point.params**0.5) ** 2 + ridge) / point.n
         step = solver.lr or (0.9 if solver.leaps(point) else 1) / largest
-    powers = (each[:, point.width].cpu() for each in (truth.included_power, truth.missing_power))
-    risk = theory.descent_risk(point.n, point.params, steps, step, *powers, truth.noise_var, ridge)
+    included, missing = truth.included_power[:, point.width], truth.missing_power[:, point.width]
+    law = included.cpu().numpy(), missing.cpu().numpy(), truth.noise_var
+    risk = theory.descent_risk(point.n, point.params, steps, step, *law, ridge)
     return np.where(np.isfinite(risk.risk), risk.risk, np.nan)
 
 

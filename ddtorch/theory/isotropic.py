@@ -2,6 +2,9 @@
 
 r_S is the power ‖x_S‖² of the included coefficients, r_C that of the missing ones, and
 ω = r_C + σ² is what the model sees as noise.
+
+The exact results on fake and missing features follow Hellkvist's thesis (2023), and the asymptotic
+ones Hastie, Montanari, Rosset and Tibshirani (2022).
 """
 
 from typing import NamedTuple
@@ -13,7 +16,12 @@ from ddtorch.theory.numbers import nonnegative, ratio
 
 
 class Parts(NamedTuple):
-    """risk = included + fake + missing + σ²."""
+    """Where the error sits: risk = included + fake + missing + σ².
+
+    >>> parts = mismatch_risk(20, 10, 30, included_power=2, missing_power=0.5, noise_var=0.25)
+    >>> round(float(parts.included), 4), round(float(parts.fake), 4)
+    (0.8311, 0.9584)
+    """
 
     risk: np.ndarray
     included: np.ndarray
@@ -22,7 +30,11 @@ class Parts(NamedTuple):
 
 
 class Decomposition(NamedTuple):
-    """risk = bias + variance + ω, with bias and variance conditional on the features."""
+    """risk = bias + variance + ω, with bias and variance conditional on the features.
+
+    >>> [round(float(part), 6) for part in ridgeless_risk(2, 4, missing_power=0, noise_var=1)]
+    [4.0, 2.0, 1.0]
+    """
 
     risk: np.ndarray
     bias: np.ndarray

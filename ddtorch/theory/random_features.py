@@ -29,7 +29,14 @@ _STEPS_PER_DECADE = 8
 
 
 class Shrinkage(NamedTuple):
-    """κ, d₁, d₂, B₁ and B₂: all that the risk needs to know about a kernel and a target."""
+    """κ, d₁, d₂, B₁ and B₂: all that the risk needs to know about a kernel and a target.
+
+    `pool_shrinkage` gives each as a vector, in rising order of κ.
+
+    >>> pool = pool_shrinkage(np.eye(50), np.ones(50))
+    >>> round(float(pool.d1[0])), round(float(pool.d1[-1]))  # the modes learnt
+    (50, 0)
+    """
 
     kappa: np.ndarray
     d1: np.ndarray

@@ -22,6 +22,10 @@ class Modes(NamedTuple):
     """Groups of equal modes, and the share of a linear target's power that lies in each.
 
     The shares sum to 1. What the kernel cannot learn lies in a group whose eigenvalue is 0.
+
+    >>> modes = activation_modes(np.tanh, dim=40)
+    >>> int(modes.multiplicities[modes.shares.argmax()])  # one linear mode for each input
+    40
     """
 
     eigenvalues: np.ndarray
