@@ -3,7 +3,8 @@
 A key is added with a default that does what ddtorch did without it. So the id leaves a key out
 while it has its *first default*, the one that it was added with, and rows stored before the key
 existed keep their ids. If the default changes later, the new one is no longer the first, and is
-hashed like any other value. `first_defaults.json` remembers them.
+hashed like any other value. `first_defaults.json` remembers them, and `docs/generate.py` adds
+new keys to it.
 
 The keys of format 1 are hashed whatever their values, as they were then. A default that
 hides behind `null` is not in the settings, so changing one needs an entry in `corrections.py`.
@@ -58,8 +59,7 @@ def remember(firsts: Mapping[str, Mapping[str, Any]]) -> None:
     """Put each owner's `first_defaults` on record. What is there already stays."""
     later = record()["later"]
     for owner, own in firsts.items():
-        if own:
-            later[owner] = {**own, **later.get(owner, {})}
+        later[owner] = {**own, **later.get(owner, {})}
     RECORD.write_text(json.dumps(record(), indent=1, sort_keys=True) + "\n", encoding="utf-8")
 
 

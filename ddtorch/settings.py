@@ -46,6 +46,7 @@ def setting(
 
 
 def require(condition: object, message: str) -> None:
+    """Refuse the user's input with this message unless the condition holds."""
     if not condition:
         raise InputError(message)
 
@@ -152,6 +153,7 @@ def _named_files(value: Any) -> Iterator[str]:
 
 
 def alternatives(hint: Any) -> tuple[Any, ...]:
+    """The members of a union of types, or the type alone."""
     return get_args(hint) if get_origin(hint) in (Union, types.UnionType) else (hint,)
 
 
@@ -168,6 +170,7 @@ _WORDS = {
 
 
 def _convert(value: Any, kind: Any) -> Any:
+    """The value as this type, or `_REFUSED` if it is not one."""
     if kind in (int, float):
         if isinstance(value, bool) or not isinstance(value, Real) or not math.isfinite(value):
             return _REFUSED
@@ -199,6 +202,7 @@ def _describe(kind: Any) -> str:
 
 
 def _checked(key: str, value: Any, kinds: tuple[Any, ...], limits: Mapping[str, Any]) -> Any:
+    """The value as the first of `kinds` that fits it, or an error that says what the key takes."""
     cause = ""
     for kind in kinds:
         try:
@@ -221,6 +225,8 @@ def _checked(key: str, value: Any, kinds: tuple[Any, ...], limits: Mapping[str, 
 
 
 class Key(NamedTuple):
+    """One field of a settings class, as `schema` lists it."""
+
     default: Any
     types: tuple[Any, ...]
     about: Mapping[str, Any]  # what `setting` was given
@@ -239,7 +245,7 @@ def default_identity(cls: type[Settings]) -> dict[str, Any]:
     defaults = {
         f.name: f.default if f.default_factory is MISSING else f.default_factory()
         for f in fields(cls)
-        if f.metadata.get("identity", True)
+        if f.metadata.get("identity", True) and cls.prefix + f.name not in ("data", "solver")
     }
     return {
         cls.prefix + name: plain(default)
@@ -250,7 +256,18 @@ def default_identity(cls: type[Settings]) -> dict[str, Any]:
 
 @dataclass(frozen=True, kw_only=True)
 class Settings:
-    """Converts and range-checks each field, then calls `validate`."""
+    """A frozen group of keys, such as a model or a data set.
+
+    Each field is declared with `setting`. On construction it is converted to its annotated type
+    and checked against its limits, and then `validate` checks the fields against each other.
+
+    >>> from ddtorch.data import Gaussian
+    >>> Gaussian(noise_var=1).identity["data.noise_var"]
+    1.0
+    >>> Gaussian(noise_var=-1)
+    Traceback (most recent call last):
+    ddtorch.errors.InputError: data.noise_var=-1 must be at least 0.
+    """
 
     prefix: ClassVar[str] = ""
 
@@ -279,9 +296,12 @@ class Settings:
     @classmethod
     @cache
     def first_defaults(cls) -> dict[str, Any]:
-        """The keys that a point's id leaves out while they have these values."""
-        owners = [base.owner() for base in cls.__mro__ if issubclass(base, Settings)]
-        return first_defaults(owners, default_identity(cls))
+        """The keys that a point's id leaves out while they have these values: ddtorch's own."""
+        bases = [base for base in cls.__mro__ if issubclass(base, Settings)]
+        defaults: dict[str, Any] = {}
+        for base in filter(is_library_class, reversed(bases)):
+            defaults |= default_identity(base)
+        return first_defaults([base.owner() for base in bases], defaults)
 
     def own_identity(self) -> dict[str, Any]:
         """This object's own keys. Where one names the user's code, `KEY.code` is a hash of it."""

@@ -1,4 +1,7 @@
-"""Write the settings, columns and gallery pages; with --figures, redraw the gallery too."""
+"""Write the settings, columns and gallery pages; with --figures, redraw the gallery too.
+
+It also puts the defaults of new keys on record, which keeps ids right if one is changed later.
+"""
 
 import argparse
 from pathlib import Path
@@ -6,9 +9,12 @@ from pathlib import Path
 import yaml
 from PIL import Image
 
+from ddtorch import data, identity, models, solvers
 from ddtorch.cli.help import built_in, general_keys, keys
 from ddtorch.cli.main import CONF, run
+from ddtorch.experiment import Point
 from ddtorch.scores.columns import ALWAYS, SCORES, SIZES, TEXT
+from ddtorch.settings import Settings
 
 DOCS = Path(__file__).parent
 SECTIONS = (
@@ -159,6 +165,13 @@ def gallery_page():
     return "\n\n".join(part.strip() for part in parts) + "\n"
 
 
+def first_defaults():
+    public = (getattr(group, name) for group in (models, data, solvers) for name in group.__all__)
+    kinds = [kind for kind in public if isinstance(kind, type) and issubclass(kind, Settings)]
+    firsts = {kind.owner(): kind.first_defaults() for kind in (Point, *kinds)}
+    return {owner: own for owner, own in firsts.items() if own}
+
+
 def draw(name):
     """Run a recipe, or the README's demo, and copy its figures. Finished rows are reused."""
     out = DOCS.parent / "outputs/gallery" / name
@@ -177,6 +190,7 @@ if __name__ == "__main__":
     chosen = parser.parse_args().figures
     if unknown := set(chosen or ()) - set(names):
         parser.error(f"there is no recipe {', '.join(sorted(unknown))}")
+    identity.remember(first_defaults())
     (DOCS / "settings.md").write_text(settings_page(), encoding="utf-8")
     (DOCS / "columns.md").write_text(columns_page(), encoding="utf-8")
     (DOCS / "gallery.md").write_text(gallery_page(), encoding="utf-8")

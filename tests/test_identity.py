@@ -3,11 +3,13 @@
 import functools
 import json
 import os
+import runpy
 import subprocess
 import sys
 import threading
 import types
 from dataclasses import dataclass, field, make_dataclass
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -81,6 +83,12 @@ def test_a_new_key_counts_only_away_from_its_default():
     later = with_new_key(0.5)
     assert id_of(data=later()) == id_of(data=later(tilt=0.5)) == id_of(data=Gaussian())
     assert id_of(data=later(tilt=0.6)) != id_of(data=Gaussian())
+
+
+def test_every_key_has_its_first_default_on_record():
+    """If this fails, run `python docs/generate.py`."""
+    generate = runpy.run_path(str(Path(__file__).parent.parent / "docs/generate.py"))
+    assert generate["first_defaults"]().items() <= identity.record()["later"].items()
 
 
 def test_a_changed_default_changes_the_id(monkeypatch):

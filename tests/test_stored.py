@@ -41,8 +41,8 @@ def contents(folder):
 def today(tmp_path_factory):
     """What the commands give now."""
     return {
-        name: run_all(FIRST / name, tmp_path_factory.mktemp(name))
-        for name in ("linear", "models", "corrected")
+        name: run_all(sample, tmp_path_factory.mktemp(name))
+        for name, sample in {sample.name: sample for sample in reversed(SAMPLES)}.items()
     }
 
 
@@ -81,7 +81,7 @@ def test_the_same_id_means_the_same_numbers(today):
     both = fresh.merge(stored, on=["point", "trial"], suffixes=("", " then"))
     for name in NUMBERS:
         assert_allclose(both[name], both[f"{name} then"], rtol=1e-6, atol=1e-9, err_msg=name)
-    assert len(both) > 50
+    assert set(both.point) == set(fresh.point), "these ids need a sample of today's format"
 
 
 @pytest.mark.parametrize("name", ["linear", "models"])
@@ -117,6 +117,18 @@ def test_a_misread_table_is_replaced_but_a_changed_one_is_not(tmp_path, age, row
     written = (copy / "run/config.yaml").stat().st_mtime
     os.utime(copy / "bare.csv", (written + age, written + age))
     assert sorted(run_all(copy / "run", copy / "run").n) == rows
+
+
+def test_rows_of_a_users_class_that_was_known_by_name_are_replaced(tmp_path):
+    copy = shutil.copytree(STORED / "format_1_own", tmp_path / "copy")
+    old, new = load_results(copy / "run"), run_all(copy / "run", copy / "run")
+    assert len(old) == len(new) == 2 and not set(old.point) & set(new.point)
+    assert_allclose(new.test_mse, old.test_mse)
+
+
+def test_old_rows_have_the_keys_that_were_added_since():
+    rows = load_results(FIRST / "linear")
+    assert set(rows["model.loss"]) == {"squared"} and set(rows.ensemble) == {1}
 
 
 def test_the_report_counts_the_rows_that_await_a_rerun(cli, tmp_path, monkeypatch):

@@ -43,7 +43,11 @@ def done_rows(store: Store, points: Sequence[Point], out: Path | None) -> dict[s
 
 
 class Publisher:
-    """The files describe every row in `out`; the return value and the report, this sweep's."""
+    """Writes a sweep's tables, figures and chosen model, and makes its closing report.
+
+    A folder can hold the rows of many commands. The files describe all of them, while the report
+    and the table that `finish` returns describe only this sweep's `points`.
+    """
 
     def __init__(
         self, points: Sequence[Point], swept: Sequence[str], store: Store, out: Path | None
@@ -52,6 +56,7 @@ class Publisher:
         self.live: LiveCurves | None = None
 
     def write_config(self) -> None:
+        """Before any work: tidy the folder, and record this command's settings in config.yaml."""
         if self.out is None:
             return
         import yaml
@@ -87,6 +92,7 @@ class Publisher:
             scratch.write_text(text, encoding="utf-8")
 
     def live_curve(self, point: Point, step: int, values: dict[str, float]) -> None:
+        """Show one step of a point's training curve in TensorBoard while it trains."""
         from ddtorch.results.events import LiveCurves
 
         assert self.out
@@ -99,6 +105,7 @@ class Publisher:
             self.live.close()
 
     def write_table(self) -> pd.DataFrame | None:
+        """Bring results.csv up to date with the parts, other processes' included."""
         if self.out is None:
             return None
         with locked(self.out):
