@@ -141,6 +141,24 @@ def test_numbers_serve_as_names_in_a_workbook(file):
     assert_allclose(model.predict(frame), frame.protein, atol=1e-12)
 
 
+def test_a_column_of_lists_is_a_matrix(file):
+    frame = pd.DataFrame({"e": list(X.reshape(30, 2)), "y": X[::2] - X[1::2]})
+    ragged = frame.assign(tags=[[1] * (row + 1) for row in range(30)])
+    model = fitted(path := file(saved(ragged.to_parquet), "t.parquet"), drop="tags")
+    assert_allclose([model.predict(path), model.predict(frame)], [frame.y] * 2, atol=1e-12)
+    with pytest.raises(InputError, match="'tags'"):
+        read(path)
+
+
+def test_a_model_remembers_its_sheet(tmp_path):
+    with pd.ExcelWriter(path := tmp_path / "t.xlsx") as book:
+        for name, rows in (("2019", X[:20]), ("2020", X[20:])):
+            pd.DataFrame({"x": rows, "y": 2 * rows}).to_excel(book, sheet_name=name, index=False)
+    with pytest.raises(InputError, match=r"data\.sheet"):
+        read(path)
+    assert_allclose(fitted(path, sheet=2020).predict(path), 2 * X[20:], atol=1e-12)
+
+
 def test_libsvm_has_zeros_where_it_is_silent(file):
     inputs = np.column_stack([X[:30], X[30:].clip(0), X[:30] ** 2])
     labels = np.where(inputs[:, 0] > 0, 1, -1)

@@ -250,6 +250,7 @@ def load(request: Request, path: Path, test_path: Path | None) -> Content:
         "gap_marks": marks,
         "header": sheet.has_header,
         "file_columns": names,
+        "sheet": request.sheet,
         "text_encoding": request.encoding,
     }
     account += _columns_account(sheet, inputs, targets)

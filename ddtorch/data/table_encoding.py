@@ -12,7 +12,7 @@ import numpy as np
 
 from ddtorch.data.table_cells import as_name, as_numbers, as_text
 from ddtorch.data.table_columns import Column, find_columns
-from ddtorch.data.table_files import read_table, with_index_as_columns
+from ddtorch.data.table_files import flattened, read_table
 from ddtorch.data.table_layout import Hints, Sheet
 from ddtorch.data.table_scaling import standardised
 from ddtorch.errors import InputError
@@ -114,6 +114,7 @@ def _read_like_training(path: Path, encoding: Mapping[str, Any]) -> Sheet:
         categories=[column["name"] for column in columns if "categories" in column],
         usual_header=encoding.get("header", True),
         usual_decimal=encoding["decimal"],
+        usual_sheet=encoding.get("sheet") or "",
     )
     if named := encoding.get("text_encoding"):
         is_wide = "\0" in "a".encode(named).decode("latin-1")  # its bytes also pass for UTF-8
@@ -123,8 +124,7 @@ def _read_like_training(path: Path, encoding: Mapping[str, Any]) -> Sheet:
 
 def _in_memory(rows: Any, encoding: Mapping[str, Any]) -> Sheet:
     single = isinstance(rows, dict) and all(np.ndim(value) == 0 for value in rows.values())
-    frame = with_index_as_columns(pd.DataFrame([rows] if single else rows))
-    frame = frame.reset_index(drop=True).infer_objects()
+    frame = flattened(pd.DataFrame([rows] if single else rows)).infer_objects()
     has_header = list(frame.columns) != list(range(frame.shape[1]))
     frame.columns = [as_name(name) for name in frame.columns]
     return Sheet(frame, encoding["decimal"], has_header)

@@ -70,6 +70,7 @@ def _workbook(content: bytes, hints: Hints) -> Sheet:
         for tab in filled
         if names.intersection(map(folded, grids[tab].head(HEAD_ROWS).to_numpy().ravel()))
     ] or filled
+    holding = [tab for tab in holding if folded(tab) == folded(hints.usual_sheet)] or holding
     require(holding, "it is empty")
     require(len(holding) == 1, f"it has the sheets {holding}. Choose one with data.sheet")
     grid = grids[holding[0]]
@@ -79,10 +80,27 @@ def _workbook(content: bytes, hints: Hints) -> Sheet:
     return _with_decimal(tidied(frame, list(grid.iloc[first]) if has_header else None), hints)
 
 
-def with_index_as_columns(frame: pd.DataFrame) -> pd.DataFrame:
-    """A named index holds data, and becomes a column. A nameless one only labels the rows."""
+def flattened(frame: pd.DataFrame) -> pd.DataFrame:
+    """A frame as plain columns.
+
+    A named index holds data and becomes a column, while a nameless one only labels the rows. A
+    column X of equally long lists, such as embeddings, becomes X[0], X[1], ….
+    """
     named = [name for name in frame.index.names if name is not None and name not in frame]
-    return frame.reset_index(named) if named else frame
+    frame = (frame.reset_index(named) if named else frame).reset_index(drop=True)
+    for name in frame.columns[(frame.dtypes == "object") & ~frame.columns.duplicated(False)]:
+        cells = frame[name]
+        if cells.map(pd.api.types.is_scalar).all():
+            continue
+        lengths = set(
+            cells.map(lambda cell: len(cell) if isinstance(cell, list | np.ndarray) else 0)
+        )
+        if len(lengths) == 1 and lengths != {0}:
+            parts = pd.DataFrame(np.vstack(cells.tolist())).add_prefix(f"{name}[").add_suffix("]")
+            frame = pd.concat([frame.drop(columns=name), parts], axis=1)
+        else:
+            frame[name] = cells.map(str)
+    return frame
 
 
 def _parquet(content: bytes, hints: Hints) -> Sheet:
@@ -90,7 +108,7 @@ def _parquet(content: bytes, hints: Hints) -> Sheet:
 
     about = pyarrow.parquet.read_metadata(io.BytesIO(content))
     _check_size(8 * about.num_rows * about.num_columns, " of values")
-    return _named(with_index_as_columns(pd.read_parquet(io.BytesIO(content))), hints)
+    return _named(flattened(pd.read_parquet(io.BytesIO(content))), hints)
 
 
 def _npz(content: bytes, hints: Hints) -> Sheet:

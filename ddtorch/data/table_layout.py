@@ -32,6 +32,7 @@ class Hints:
     # How the training file was read, which settles what a later file leaves open.
     usual_header: bool | None = None
     usual_decimal: str | None = None
+    usual_sheet: str = ""
 
 
 @dataclass(frozen=True)
