@@ -13,6 +13,7 @@ from torch.utils.data import DataLoader, TensorDataset
 
 from ddtorch import Experiment, InputError, load_model, sweep
 from ddtorch.data import Digits, Gaussian
+from ddtorch.engines.training import Epochs
 from ddtorch.models import NTK, RFF, Kernel, Linear
 from ddtorch.solvers import GD, LMMSE, SGD, CoCoA, Exact, Predict
 
@@ -115,3 +116,28 @@ def test_the_keys_mean_what_the_worked_values_do():
 def test_what_has_no_meaning_is_refused(settings, message):
     with pytest.raises(InputError, match=message):
         sweep(**{"model": LOGISTIC, "data": SIGNS, **settings})
+
+
+@pytest.mark.parametrize(
+    "settings",
+    [
+        {"model": LOGISTIC, "ridge": 0.1, "intercept": True},
+        {"model": RFF(loss="cross_entropy"), "width": 9, "ensemble": 2},
+    ],
+)
+def test_an_interrupted_run_resumes_to_the_same_numbers(settings, tmp_path, monkeypatch):
+    solver = SGD(epochs=12, batch_size=9, momentum=0.5)
+    base = Experiment(data=SIGNS, solver=solver, checkpoint_seconds=0, **settings)
+    whole, take, epochs = sweep(base), Epochs.take, []
+
+    def counted(self, epoch, *rest, **options):
+        epochs.append(epoch)
+        if len(epochs) == 12 * base.ensemble - 4:
+            raise KeyboardInterrupt
+        take(self, epoch, *rest, **options)
+
+    monkeypatch.setattr(Epochs, "take", counted)
+    with pytest.raises(KeyboardInterrupt):
+        sweep(base, out=tmp_path)
+    assert_allclose(sweep(base, out=tmp_path).test_loss, whole.test_loss, rtol=1e-12)
+    assert epochs.count(0) == base.ensemble and not list(tmp_path.glob("checkpoints/*"))

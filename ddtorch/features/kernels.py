@@ -89,14 +89,14 @@ class GaussianKernel(KernelFunction):
 
     def tail_dimension(self, dim: int) -> int:
         """A wide kernel is nearly a polynomial, whose tails are as heavy as in a third as many."""
-        return dim if self.bandwidth**2 <= 2 * dim else dim // 3
+        return dim if self.bandwidth <= math.sqrt(2 * dim) else dim // 3
 
     def of_products(
         self, left: torch.Tensor, right: torch.Tensor, products: torch.Tensor
     ) -> torch.Tensor:
         squared = _squared_distances(left, right, products)
         # The floor keeps out subnormal numbers, which slow every later product.
-        return squared.mul_(-0.5 / self.bandwidth**2).clamp_(min=-200).exp_()
+        return squared.div_(self.bandwidth).div_(-2 * self.bandwidth).clamp_(min=-200).exp_()
 
 
 @dataclass(frozen=True)

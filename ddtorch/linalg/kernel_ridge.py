@@ -164,7 +164,7 @@ def _nested(
         offsets[:, 0],
         ridges,
         torch.as_tensor(counts, device=y.device).expand_as(ridges) - int(intercept),
-        ridge**2 * length,
+        squares(ridge * duals),
         (squares(targets) - ridge * length).clamp(min=0),
         loo_sse,
     )

@@ -294,7 +294,7 @@ def logistic_path(
     columns = matrix[:, : widths[waiting[-1]]].T
     centre = columns.mean(1) * intercept
     # The constant column is scaled like the others, which keeps the Hessian well conditioned.
-    constant = float(columns[: widths[waiting[0]]].var(1).sum().sqrt().nan_to_num()) or 1.0
+    constant = float(columns[: widths[waiting[0]]].var(1, correction=0).sum().sqrt()) or 1.0
     ones = columns.new_full((free, len(matrix)), constant)
     columns = torch.cat([ones, columns - centre[:, None]])
     last, size = columns.new_zeros(1, vectors, 0), max(_BATCH // vectors, 4)

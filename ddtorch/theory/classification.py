@@ -149,7 +149,7 @@ def logistic_error(
     array([0.137, 0.297, 0.353])
     """
     n, p, ridge, share, flip = _checked(n, p, ridge, share, flip)
-    laws = np.stack([n / p, 2 * ridge / p, share, flip], -1).reshape(-1, 4)
+    laws = np.stack([n / p, 2 * np.minimum(ridge / p, 1e30), share, flip], -1).reshape(-1, 4)
     laws, places = np.unique(laws, axis=0, return_inverse=True)
     correlation, smooth = np.zeros(len(laws)), (laws[:, 2] > 0) & (laws[:, 3] < 0.5)
     if (free := smooth & (laws[:, 1] < _NEGLIGIBLE)).any():
