@@ -18,6 +18,8 @@ from ddtorch.scores.losses import LOSSES
 from ddtorch.scores.predictions import errors
 from ddtorch.settings import require
 
+_MOST_UNLOGGED = 2**14  # outputs
+
 
 class Net(lightning.LightningModule):
     """A model that minimises (Σ loss + λ‖θ‖²)/n over its n training samples.
@@ -64,6 +66,7 @@ class Net(lightning.LightningModule):
         self.choice = OptimizerChoice(optimizer, lr, optimizer_options, schedule, schedule_options)
         self.samples = 0  # n, counted when training starts
         self.full_batch = 0.0  # the rows of a batch that is not cut short, in each process
+        self._unlogged: list[Batch] = []  # outputs and targets of the last training batches
         self.register_buffer("calibrated", torch.tensor(False))
         self.keep_arguments(loss=loss, ridge=self.ridge, **vars(self.choice))
 
@@ -85,8 +88,19 @@ class Net(lightning.LightningModule):
     def training_step(self, batch: Any) -> Tensor:
         x, y = as_batch(batch)
         outputs = self(x)
-        self.log_scores("train", outputs.detach(), y)
+        if self._trainer:
+            self._unlogged.append((outputs.detach(), y.clone()))
         return self.objective(outputs, y)
+
+    def on_train_batch_end(self, outputs: Any, batch: Any, batch_idx: int) -> None:
+        """Log the training scores of many batches at once, as logging costs more than a small
+        step. They are means over the epoch, so none is read before it ends."""
+        trainer, waiting = self.trainer, self._unlogged
+        is_last = trainer.is_last_batch or batch_idx + 1 == trainer.num_training_batches
+        stops = trainer.should_stop or trainer.global_step == trainer.max_steps
+        if waiting and (is_last or stops or len(waiting) * waiting[0][0].numel() > _MOST_UNLOGGED):
+            self._unlogged = []
+            self.log_scores("train", *map(torch.cat, zip(*waiting, strict=True)))
 
     def validation_step(self, batch: Any, batch_idx: int = 0, dataloader_idx: int = 0) -> None:
         x, y = as_batch(batch)
