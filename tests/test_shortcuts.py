@@ -9,7 +9,7 @@ import pytest
 import torch
 from numpy.testing import assert_allclose
 
-from ddtorch import Experiment, optim, sweep
+from ddtorch import Experiment, optim, solve, sweep
 from ddtorch.data import Digits, Gaussian
 from ddtorch.engines import checkpoints, curve, in_place, leap, steps
 from ddtorch.linalg.columns import Columns
@@ -158,3 +158,13 @@ def test_momentum_resumes_whichever_way_took_the_steps(monkeypatch, first, then,
     monkeypatch.setattr(checkpoints.Checkpoint, "offer", offer)
     assert saved["position"] == 5
     assert_allclose(sweep(**keys)[SCORES], expected[SCORES], rtol=1e-10)
+
+
+@pytest.mark.parametrize("smallest", [1e-5, 1e-7, 0])
+def test_a_lone_ill_conditioned_wide_fit_is_the_pseudoinverse(monkeypatch, smallest):
+    left, _, right = np.linalg.svd(normal(30, 70).numpy(), full_matrices=False)
+    A, y = left * [*np.geomspace(1, 1e-5, 29), smallest] @ right, normal(30, 2, seed=1).numpy()
+    if smallest:
+        monkeypatch.setattr(torch.linalg, "svd", None)
+    expected = np.linalg.pinv(A, 1e-13) @ y
+    assert_allclose(solve(A, y), expected, atol=1e-8 * abs(expected).max())

@@ -17,12 +17,15 @@ from ddtorch.linalg.loo import inverse_forms, loo_sse, slack_outside
 from ddtorch.linalg.singular import Spectra
 from ddtorch.linalg.spectrum import Spectrum
 from ddtorch.linalg.system import (
+    EPS,
     QR_LIMIT,
     Fits,
     System,
     apply,
+    inverse_traces,
     known_rank,
     leading,
+    solve_triangular,
     squared_lengths,
     squares,
     trusted_cholesky,
@@ -187,6 +190,22 @@ class _Path:
         yield from self._flush(widths)
 
 
+def _by_qr(columns: Columns, y: torch.Tensor) -> Fits | None:
+    """The minimum-norm fit x = Q R⁻ᵀy, from Aᵀ = QR, in a fifth of an SVD's time.
+
+    None unless the rows are clearly independent in every trial.
+    """
+    reflected, scales = torch.geqrf(columns.whole().mT)
+    lower = reflected[:, : columns.rows].mT.tril()
+    condition = squared_lengths(lower).sum(1) * inverse_traces(lower)[:, -1]
+    if not (condition < min(QR_LIMIT, 0.01 / (EPS * columns.count) ** 2)).all():
+        return None
+    padded = y.new_zeros(len(y), columns.count, y.shape[2])
+    padded[:, : columns.rows] = solve_triangular(lower, y, upper=False)
+    weights, zero = torch.ormqr(reflected, scales, padded)[:, :, None], y.new_zeros(len(y), 1)
+    return Fits([0], [columns.count], zero, weights, rank=zero + columns.rows)
+
+
 def dual_path(system: System, widths: Sequence[int], ridge: float) -> Iterator[Fits]:
     """Fit all the ascending `widths`; those that the Gram matrix cannot serve take an SVD."""
     done, stop, whitening = 0, len(widths), None
@@ -200,7 +219,16 @@ def dual_path(system: System, widths: Sequence[int], ridge: float) -> Iterator[F
                 yield fits
             # Whitening and leave-one-out need the range as accurately as only the SVD gives it.
             if done + 1 == len(widths) and not (system.loo or whitening or ridge):
-                spectrum = Spectrum.by_gram(system.columns.first(widths[done]), path.gram)
+                columns = system.columns.first(widths[done])
+                # Repeated rows need no more than the Gram matrix, and a QR holds all the columns.
+                is_held = columns.held is not None
+                last = _by_qr(columns, system.y) if is_held else None
+                spectrum = None if last else Spectrum.by_gram(columns, path.gram)
+                if not (last or spectrum or is_held):
+                    last = _by_qr(columns, system.y)
+                if last:
+                    yield last.at([done])
+                    return
             del path
         if done == len(widths):
             return
