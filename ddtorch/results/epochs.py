@@ -134,7 +134,9 @@ def draw_model_wise(axes: Axes, surface: Surface) -> None:
     """The score against size at the end, earlier on, and at each size's best time."""
     grid = surface.grid
     scales.scale_x(axes, grid.columns.to_numpy(float))
-    earlier = grid.index[:-1][np.abs(np.log(grid.index[:-1] * 10 / grid.index[-1])).argmin()]
+    # A tenth of the way, or much less of a run that is very long.
+    wanted = min(grid.index[-1] / 10, max(np.sqrt(grid.index[-1]), 1000))
+    earlier = grid.index[np.abs(np.log(grid.index[:-1] / wanted)).argmin()]
     cuts = {
         "at the end": grid.iloc[-1],
         f"after {scales.number(earlier)} {surface.time_name}": grid.loc[earlier],

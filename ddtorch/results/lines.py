@@ -94,7 +94,7 @@ class Painter:
         columns = self._columns(panel)
         earlier_range = self.axes.get_ylim() if self._earlier else None
         self._scale_x()
-        has_theory = any(is_predicted(summary, column) for column in columns)
+        has_theory = any(is_predicted(summary, c) for c in (*columns, "test_mse", "test_error"))
         colours = []
         for index, (label, rows) in enumerate(self.curves):
             for position, column in enumerate(columns):
@@ -125,7 +125,7 @@ class Painter:
         return columns[:1] if self.is_family else [*columns[:1], *others]
 
     def _look(self, index: int, has_theory: bool) -> dict[str, Any]:
-        """Where a panel has theory, solid lines are kept for it."""
+        """Where a figure has theory, solid lines are kept for it."""
         colours, count = style.colours(), len(self.curves)
         if count > len(style.COLOURS):
             marker = style.MARKERS[index % len(style.MARKERS)]
@@ -269,7 +269,7 @@ class Painter:
         if on_theory:
             band = broken_at_poles(self.curves, rows, rows[self.curves.along], *band)
         words = "quartiles"
-        if not is_predicted(self.curves.summary, column):
+        if not any(is_predicted(self.curves.summary, score) for score in (column, "test_mse")):
             words = f"median and quartiles of {self.curves.summary['trials'].max()} trials"
         look: dict[str, Any] = {"alpha": 0.15, "linewidth": 0}
         sample = Patch(color=self._ink if self.is_family else colour, **look)

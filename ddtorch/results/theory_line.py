@@ -27,6 +27,8 @@ def broken_at_poles(
         return list(values)
     places = along.to_numpy(float)
     gaps = [pole for pole in thresholds.poles(curves, rows) if pole not in places]
+    if curves.along == "partitions":  # no number of nodes lies between two neighbouring ones
+        gaps = [pole for pole in gaps if not {np.floor(pole), np.ceil(pole)} <= set(places)]
     order = np.argsort([*places, *gaps], kind="stable")
     return [np.append(each, [np.nan] * len(gaps))[order] for each in values]
 
