@@ -260,7 +260,7 @@ class _Reader:
         self.depth = 0
 
     def digest(self, value: Any) -> bytes:
-        cls = type(value)
+        cls: type = type(value)
         if cls in _ATOMS:
             return hashlib.sha256(ascii(value).encode()).digest()
         if cls in (bytes, memoryview):
