@@ -23,7 +23,7 @@ PLACES = {
     "trees": r"models/trees|engines/trees",
     "Gram": r":add_outer|grams.py:at",
     "Cholesky": r":trusted_cholesky|:ridge_solution|linalg/(anchor|projection)",
-    "QR": r"primal.py:(_by_qr|independent_columns|__init__)",
+    "QR": r"primal.py:(_by_qr|independent_columns|__init__)|dual.py:_by_qr",
     "eigh": r"penalties.py:__init__|spectrum.py:by_gram|rounds.py:_eigen",
     "SVD": r":by_svd",
     "solving": r"linalg/(primal|dual|penalties|path|loo|samples|kernel_ridge|logistic|margin)",

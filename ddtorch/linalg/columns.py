@@ -27,8 +27,8 @@ def add_product(total: torch.Tensor, left: torch.Tensor, right: torch.Tensor) ->
 
 def _product_zeros(like: torch.Tensor, trials: int, rows: int, columns: int) -> torch.Tensor:
     """For a product to be added to. A tall result of many columns is found up to twice as fast
-    if it is stored column by column."""
-    if _FEW_COLUMNS < columns < rows:
+    if it is stored column by column. On small ones, copying it back would cost more than that."""
+    if _FEW_COLUMNS < columns < rows and rows >= _SPAN and trials == 1:
         return like.new_zeros(trials, columns, rows).mT
     return like.new_zeros(trials, rows, columns)
 
