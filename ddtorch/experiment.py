@@ -105,12 +105,12 @@ def resolved(values: dict[str, Any]) -> Point:
     solver = values.get("solver") or imported(model.default_solver, "solver")()
     is_table = data.fitted_to_sample
     has_loo = model.can_leave_one_out and values.get("ensemble", 1) == 1
-    defaults = {
+    defaults: dict[str, Any] = {
         "intercept": is_table and "intercept" not in model.lacks,
         "loo": is_table and has_loo and "loo" not in solver.lacks,
     }
     if values.get("width") is None:
-        defaults["width"] = model.default_width(data)  # type: ignore[assignment]
+        defaults["width"] = model.default_width(data)
     filled = {key: value for key, value in defaults.items() if values.get(key) is None}
     return Point(**{**values, **filled, "data": data, "solver": solver})
 
@@ -221,7 +221,10 @@ class Point(Experiment, Setup):
 
     @property
     def needs_gpu(self) -> bool:
-        return self.device == "cuda" or (self.trainer or {}).get("accelerator") in ("cuda", "gpu")
+        return self.device == "cuda" or (self.trainer or Options()).get("accelerator") in (
+            "cuda",
+            "gpu",
+        )
 
     @property
     def needs_batches(self) -> bool:

@@ -240,4 +240,5 @@ def as_data(value: Any, **options: Any) -> Data:
             arrays += _every_row(value.test_dataloader())
         elif has("val_dataloader"):
             arrays += _every_row(value.val_dataloader())
-    return Arrays(**dict(zip(_ARRAYS, arrays, strict=False)) | options)
+    options.update(zip(_ARRAYS, arrays, strict=False))
+    return Arrays(**options)

@@ -50,8 +50,8 @@ def top_eigenvalue(gram: torch.Tensor) -> torch.Tensor:
                 break
             values, vectors = torch.linalg.eigh(small)
             if (beside[-1][:, 0, 0] * vectors[:, -1, -1].abs() <= _SETTLED * values[:, -1]).all():
-                return values[:, -1]  # type: ignore[no-any-return]
-    return torch.linalg.eigvalsh(gram)[:, -1]  # type: ignore[no-any-return]
+                return values[:, -1]
+    return torch.linalg.eigvalsh(gram)[:, -1]
 
 
 class Grams:
