@@ -33,8 +33,8 @@ def commands():
         ("`solver=cocoa partitions=4`", "range(400,4001,400)", "solver=cocoa partitions=4", 2.5),
     ):
         line = f"{MNIST} width={widths}"
-        ours = command(f"{line} {keys}", seconds=9)
-        exact = {"`solver=exact`": command(f"{line} solver=exact", seconds=7)}
+        ours = command(f"{line} {keys}", seconds=6)
+        exact = {"`solver=exact`": command(f"{line} solver=exact", seconds=5)}
         yield Race(f"MNIST, `{widths}`, {name}", ours, exact, 1 / most, None, against_itself=True)
     mnist = command(f"{MNIST} solver=exact width=range(20,4001,20)")
     fits = {"stock Hydra": stock("true", "range(260,4001,500)", parts=25)}
