@@ -8,8 +8,10 @@ BIN := .venv/bin
 demo: .venv/.run
 	$(BIN)/python train.py -m model=rff solver=exact 'width=range(10,2001,10)' trials=5 out=outputs/demo
 
+# Many processes start, and with PYTHONDONTWRITEBYTECODE each would compile the package again.
 test: .venv/.dev
-	$(BIN)/pytest -n auto --maxprocesses 4 -q
+	$(BIN)/python -m compileall -q ddtorch
+	$(BIN)/pytest -n auto --maxprocesses 4 --dist worksteal -q
 
 lint: .venv/.dev
 	$(BIN)/ruff check .
@@ -18,6 +20,7 @@ lint: .venv/.dev
 	$(BIN)/lint-imports
 
 bench: .venv/.dev
+	$(BIN)/python -m compileall -q ddtorch
 	$(BIN)/python -m benchmarks $(SECTIONS)
 
 gallery: .venv/.run

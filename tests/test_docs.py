@@ -40,16 +40,20 @@ def test_the_commands_and_code_of_a_page_run(page, tmp_path, monkeypatch):
     assert ran
 
 
-@pytest.mark.parametrize(
-    "path", sorted((ROOT / "notebooks").glob("*.ipynb")), ids=lambda path: path.stem
-)
-def test_a_notebook_runs_and_draws(path):
-    notebook = NotebookClient(nbformat.read(path, 4), timeout=300).execute()
-    assert any(
-        "image/png" in output.get("data", {})
-        for cell in notebook.cells
-        for output in cell.get("outputs", ())
-    )
+def test_the_notebooks_run_and_draw():
+    """One kernel serves them all, with its names cleared in between."""
+    paths, joined = sorted((ROOT / "notebooks").glob("*.ipynb")), nbformat.v4.new_notebook()
+    for path in paths:
+        own = [cell.source for cell in nbformat.read(path, 4).cells if cell.cell_type == "code"]
+        for source in ["%reset -f", *own]:
+            joined.cells.append(nbformat.v4.new_code_cell(source, metadata={"from": path.name}))
+    cells = NotebookClient(joined, timeout=300).execute().cells
+    drew = {
+        cell.metadata["from"]
+        for cell in cells
+        if any("image/png" in output.get("data", {}) for output in cell.outputs)
+    }
+    assert drew == {path.name for path in paths}
 
 
 def test_generated_pages_are_current_and_complete():

@@ -76,7 +76,7 @@ def test_a_monitor_that_is_not_logged_is_refused_before_any_work():
         sweep(NET, trainer={"callbacks": [EarlyStopping("accuracy")]})
 
 
-def test_two_processes_give_the_numbers_of_one(tmp_path):
+def test_the_modules_and_cocoa_work_across_two_processes(tmp_path):
     script = [sys.executable, str(ROOT / "tests/under_ddp.py"), str(tmp_path / "meeting")]
     done = subprocess.run(script, capture_output=True, text=True, timeout=280, cwd=tmp_path)
     assert done.returncode == 0 and "all agree" in done.stdout, done.stdout + done.stderr

@@ -69,12 +69,16 @@ def test_a_sweep_over_max_epochs_takes_that_many_steps():
     assert_allclose(rows.test_mse, sweep(experiment, solver__epochs=[2, 5]).test_mse, rtol=1e-9)
 
 
-def test_ddp_does_not_launch_the_sweep_again(cli, monkeypatch):
+def test_ddp_gives_the_same_numbers_and_does_not_launch_the_sweep_again(cli, monkeypatch):
     monkeypatch.delattr(_SubprocessScriptLauncher, "launch")  # it would repeat the command line
-    cli(f"-m {SMALL} solver.epochs=3 device=cpu trainer.devices=2 trainer.strategy=ddp")
-    assert load_results(cli.out)[["trainer.devices", "engine"]].values.tolist() == [
-        [2, "lightning"]
-    ]
+    line = (
+        "-m model=mlp model.dtype=float64 data.n=22 solver.epochs=3 solver.batch_size=7 ridge=0.1 "
+        "device=cpu"
+    )
+    cli(f"{line} trainer.devices=2 trainer.strategy=ddp")
+    cli(line)
+    errors = load_results(cli.out).set_index("engine").test_mse
+    assert_allclose(errors["lightning"], errors["stack"], rtol=1e-9)
 
 
 def noisy(rows=40, noise=0.0):

@@ -1,4 +1,4 @@
-"""Run as a script: the modules and a sweep in two processes, held against one process."""
+"""Run as a script: the modules and CoCoA in two processes, held against their references."""
 
 import os
 import sys
@@ -13,13 +13,9 @@ from numpy.testing import assert_allclose
 from reference import printed_cocoa
 from torch.utils.data import DataLoader, TensorDataset
 
-from ddtorch import Experiment, sweep
-from ddtorch.data import Digits
-from ddtorch.models import MLP
 from ddtorch.nn import LinearNet, RandomFeatureNet, TwoLayerNet
 from ddtorch.optim import CoCoA
 from ddtorch.ranks import join_on_loopback
-from ddtorch.solvers import SGD
 
 
 def fitted(net, x, y, size, epochs, processes=2):
@@ -63,10 +59,4 @@ def each_rank(rank, meeting):
 
 if __name__ == "__main__":
     torch.multiprocessing.start_processes(each_rank, (Path(sys.argv[1]),), 2, start_method="fork")
-    solver = SGD(epochs=3, batch_size=7)
-    experiment = Experiment(
-        model=MLP(dtype="float64"), data=Digits(n=22), solver=solver, ridge=0.1, device="cpu"
-    )
-    two = sweep(experiment, trainer={"devices": 2, "strategy": "ddp"})
-    assert_allclose(two.test_mse, sweep(experiment).test_mse, rtol=1e-9)
     print("all agree")
