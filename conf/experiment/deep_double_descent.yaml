@@ -1,6 +1,6 @@
 # @package _global_
 # After Nakkiran et al. (2019), on MNIST; the settings are ours. It is meant for a GPU: the figure
-# shows widths up to 12, which take about half an hour on one core.
+# shows widths up to 12, trained on a CPU with `model.dtype=bfloat16`.
 defaults:
   - override /model: cnn
   - override /data: mnist
