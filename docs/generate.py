@@ -35,6 +35,7 @@ EXTRA_FIGURES = {
     "effective_parameters": "effective",
 }
 OPENERS = ("belkin_rff", "two_layer", "isotropic", "legendre", "partition")  # first in a section
+SLOW = ("deep_double_descent",)  # hours on a CPU, so it is drawn only by name
 DEMO = ["-m", "model=rff", "solver=exact", "width=range(10,2001,10)", "trials=5"]
 
 SETTINGS = """\
@@ -186,7 +187,7 @@ def draw(name):
 if __name__ == "__main__":
     names = ["demo", *recipes()]
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--figures", nargs="*", metavar="NAME", help="these recipes, or all")
+    parser.add_argument("--figures", nargs="*", metavar="NAME", help="these, or the quick ones")
     chosen = parser.parse_args().figures
     if unknown := set(chosen or ()) - set(names):
         parser.error(f"there is no recipe {', '.join(sorted(unknown))}")
@@ -194,5 +195,5 @@ if __name__ == "__main__":
     (DOCS / "settings.md").write_text(settings_page(), encoding="utf-8")
     (DOCS / "columns.md").write_text(columns_page(), encoding="utf-8")
     (DOCS / "gallery.md").write_text(gallery_page(), encoding="utf-8")
-    for name in () if chosen is None else chosen or names:
+    for name in () if chosen is None else chosen or [n for n in names if n not in SLOW]:
         draw(name)

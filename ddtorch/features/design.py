@@ -22,13 +22,13 @@ class Design:
 
     problem: Problem
     train: Columns
-    y: torch.Tensor  # (T, rows, ·), less whatever the model predicts with zero weights
+    y: torch.Tensor  # (trials, rows, outputs), less what the model predicts with zero weights
     make_test: Callable[[], Columns]
     fakes: int = 0
     fakes_last: bool = False
     truth: Truth | None = None  # set if the real columns are the true inputs
-    means: Columns | None = None  # (T, 1, p) training means, if there is an intercept
-    offset: torch.Tensor | None = None  # (T, m or 1, k), added to test predictions
+    means: Columns | None = None  # (trials, 1, features) training means, if there is an intercept
+    offset: torch.Tensor | None = None  # (trials, rows or 1, outputs), added to test predictions
 
     @cached_property
     def test(self) -> Columns:
@@ -44,7 +44,7 @@ class Design:
         return Columns.of(self.train.hold().block(0, count))
 
     def finish(self, raw: torch.Tensor) -> torch.Tensor:
-        """(T, m, W, k) predictions from the test columns' products with the weights."""
+        """(trials, rows, fits, outputs) predictions, from the test columns times the weights."""
         outputs = self.problem.targets.shape[2]
         if raw.shape[3] != outputs:  # the outputs were stacked as rows
             raw = raw[..., 0].unflatten(1, (-1, outputs)).mT

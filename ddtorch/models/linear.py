@@ -140,7 +140,7 @@ class FeatureModel(LinearModel):
         self, drawn: torch.Tensor, inputs: int, outputs: int, fakes: int, **options: Any
     ) -> FeatureNet:
         """The module on the features that one trial's `drawn` defines."""
-        from ddtorch.nn.linear import MappedNet
+        from ddtorch.nn.random_features import MappedNet
 
         sizes: dict[str, Any] = {
             "fake_features": fakes,

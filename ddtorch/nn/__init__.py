@@ -14,7 +14,7 @@ _HOMES = {
     "LinearNet": "linear",
     "Net": "base",
     "Network": "network",
-    "RandomFeatureNet": "linear",
+    "RandomFeatureNet": "random_features",
     "TwoLayerNet": "network",
 }
 __all__ = [
@@ -32,7 +32,8 @@ if TYPE_CHECKING:
     from ddtorch.nn.base import Net
     from ddtorch.nn.ensemble import Ensemble
     from ddtorch.nn.kernel import KernelNet
-    from ddtorch.nn.linear import FeatureNet, LinearNet, RandomFeatureNet
+    from ddtorch.nn.linear import FeatureNet, LinearNet
     from ddtorch.nn.network import Network, TwoLayerNet
+    from ddtorch.nn.random_features import RandomFeatureNet
 else:
     __getattr__ = on_first_use(__name__, _HOMES)  # Lightning takes seconds to import

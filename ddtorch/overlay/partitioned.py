@@ -32,12 +32,13 @@ def _exact(
     order, outputs = work.task_order, point.source.outputs
     whole = np.stack(
         [truths[task].coefficients.mT.cpu().numpy() for task in order], 2
-    )  # (T, k, tasks, d)
+    )  # (trials, outputs, tasks, inputs)
     included = np.pad(whole[..., : point.width], [(0, 0)] * 3 + [(point.fake_features, 0)])
     noise = np.array([truths[task].noise_var + truths[task].tail for task in order]) / outputs
     noise = noise + (whole[..., point.width :] ** 2).sum(-1)
     counts = [point.source.samples(task) for task in order]
-    risks = theory.continual_risk(counts, sizes, included, noise).sum(1)  # (T, visits, tasks)
+    # The risk on each task after each visit: (trials, visits, tasks).
+    risks = theory.continual_risk(counts, sizes, included, noise).sum(1)
     overlay.put(
         [position], always=always, theory_mse=risks[:, -1].mean(1)[:, None], theory_kind="exact"
     )
