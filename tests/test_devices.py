@@ -51,6 +51,16 @@ def test_cuda_gives_the_cpu_numbers(experiment):
 
 
 @needs_gpu
+@pytest.mark.parametrize("width", [400, 20])
+def test_cuda_takes_the_steps_of_a_lone_fit_with_one_output(width):
+    """Its weights are a single row, whose strides cuBLAS is particular about."""
+    experiment = Experiment(data=Gaussian(n=50), solver=SGD(), width=width)
+    cpu, cuda = (sweep(experiment, device=device).iloc[0] for device in ("cpu", "cuda"))
+    assert cuda.status == "ok" and (width < 50 or cuda.min_norm_distance < 1e-6)
+    assert_allclose(cuda.test_mse, cpu.test_mse, rtol=1e-5)
+
+
+@needs_gpu
 @pytest.mark.parametrize("kind", KINDS)
 def test_cuda_gives_the_cpu_curve_on_rank_deficient_arrays(kind):
     arrays = make(kind, 40, 200)
