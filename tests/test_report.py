@@ -81,7 +81,8 @@ def test_cross_entropy_is_judged_by_its_error_and_names_the_measured_threshold()
 def test_a_run_that_was_told_to_stop_is_no_trouble():
     table = rows([1, 2, 3], status=["stopped", "stopped", "not_converged"])
     assert report.troubles(table) == ["1 of 3 rows have status not_converged."]
-    assert [line.split()[-1] for line in said(table).splitlines()[1:]] == ["1/1", "1/1", "0/1"]
+    shown = [line.split()[-1] for line in said(table).splitlines()[1:]]
+    assert shown == ["stopped", "stopped", "0/1"]
 
 
 def test_a_lost_rank_is_reported():

@@ -11,7 +11,7 @@ from numpy.typing import ArrayLike
 from ddtorch.results import thresholds
 from ddtorch.results.curves import Curves
 from ddtorch.results.panels import PREDICTED, risk_of
-from ddtorch.results.summary import SUCCESSES, finite, has, shown
+from ddtorch.results.summary import finite, has, shown
 
 PEAK_RISE = 1.05  # a peak is at least this many times the lowest value on each side of it
 _SHOWN = (
@@ -121,7 +121,9 @@ def table(curves: Curves, drawn: Sequence[str] = ()) -> str:
         for role, position in _picks(curves, rows, risk):
             row = rows.iloc[position]
             scores = ["" if np.isnan(row[c]) else f"{row[c]:.4g}" for c in columns.values()]
-            share = f"{row['trials_ok']}/{row['trials']}"
+            stopped = row["trials_stopped"]
+            is_short = stopped and stopped + row["trials_ok"] == row["trials"]
+            share = "stopped" if is_short else f"{row['trials_ok']}/{row['trials']}"
             lines.append([f"{label} {role}".strip(), shown(row[place]), *scores, share])
         whose = f"{label}: " * bool(str(label))
         findings += [whose + finding for finding in _findings(curves, rows, risk)]
@@ -153,7 +155,8 @@ def _rank_deficiency(results: pd.DataFrame) -> list[str]:
 
 def troubles(results: pd.DataFrame) -> list[str]:
     """A line for each kind of row that a reader should not take at face value."""
-    counts = results["status"].value_counts().drop([*SUCCESSES], errors="ignore")
+    # A run that was told to stop early has done what it was told.
+    counts = results["status"].value_counts().drop(["ok", "stopped"], errors="ignore")
     lines = [
         f"{count} of {len(results)} rows have status {status}." for status, count in counts.items()
     ]

@@ -11,8 +11,6 @@ from ddtorch.experiment import is_setting
 from ddtorch.lazy import pd
 from ddtorch.scores.columns import SCORES, SIZES
 
-SUCCESSES = ("ok", "stopped")  # a run that was told to stop early has done what it was told
-
 
 def _quantile(ordered: np.ndarray, counts: np.ndarray, level: float) -> np.ndarray:
     """Linear interpolation that stays infinite, not NaN, between infinite values."""
@@ -42,8 +40,10 @@ def summarise(
     summary = results.loc[slot == 0, described].reset_index(drop=True)
     columns: dict[str, Any] = {"trials": np.bincount(point)}
     if "status" in results:
-        for name, statuses in (("trials_ok", SUCCESSES), ("trials_stopped", ["stopped"])):
-            columns[name] = np.bincount(point, results["status"].isin(statuses)).astype(int)
+        for status in ("ok", "stopped"):
+            columns[f"trials_{status}"] = np.bincount(point, results["status"].eq(status)).astype(
+                int
+            )
     if "theory_kind" in results:
         kinds = results["theory_kind"].fillna("").groupby(point).max()
         columns["theory_kind"] = kinds.to_numpy()
