@@ -1,8 +1,8 @@
 """Double-descent curves for linear, random-feature and two-layer models, with their theory."""
 
-from importlib import import_module
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
+from ddtorch.lazy import on_first_use
 from ddtorch.version import __version__ as __version__
 
 # Loaded on first use: scikit-learn and matplotlib would slow every command's start.
@@ -51,14 +51,8 @@ if TYPE_CHECKING:
     from ddtorch.results.saved_model import load_model
     from ddtorch.results.store import load_results
     from ddtorch.sweeps import sweep
-
-
-def __getattr__(name: str) -> Any:
-    if name in _PACKAGES:
-        return import_module(f"ddtorch.{name}")
-    if name in _HOMES:
-        return getattr(import_module(f"ddtorch.{_HOMES[name]}"), name)
-    raise AttributeError(f"module 'ddtorch' has no attribute {name!r}")
+else:
+    __getattr__ = on_first_use(__name__, _HOMES | {name: name for name in _PACKAGES})
 
 
 def __dir__() -> list[str]:

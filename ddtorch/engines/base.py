@@ -9,10 +9,16 @@ from typing import ClassVar
 from ddtorch.engines.workspace import Workspace
 from ddtorch.experiment import Point
 from ddtorch.scores.rows import Outcome
+from ddtorch.solvers.descent import Descent
 
 Sharing = tuple[tuple[str, ...], ...]
 BLOW_UP = 1e3  # a loss this many times that of doing nothing has diverged
 _BATCH_ENTRIES = 2**23
+
+
+def descent_of(point: Point) -> Descent:
+    assert isinstance(point.solver, Descent)
+    return point.solver
 
 
 @dataclass(frozen=True)

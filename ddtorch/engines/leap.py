@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass, replace
 from typing import Any, ClassVar
 
-from ddtorch.engines.base import Sharing
+from ddtorch.engines.base import Sharing, descent_of
 from ddtorch.engines.curve import checks, marks
 from ddtorch.engines.linear_training import one_by_one
 from ddtorch.engines.memory import LinearSizes
@@ -131,8 +131,7 @@ class LeapEngine(StagedEngine):
         return columns
 
     def learn(self, visit: Visit) -> Learnt:
-        stage, solver = visit.stage, visit.lead.solver
-        assert isinstance(solver, Descent)
+        stage, solver = visit.stage, descent_of(visit.lead)
         path: Trajectory | ShortTrajectory | None = _short_trajectory(visit, solver)
         if path and solver.epochs:
             total = solver.epochs
@@ -157,8 +156,7 @@ class LeapEngine(StagedEngine):
         return Learnt(weights, converged(weights), columns, curve, bool(solver.epochs), known)
 
     def plainly(self, visit: Visit) -> PlainTraining:
-        solver = visit.lead.solver
-        assert isinstance(solver, Descent)
+        solver = descent_of(visit.lead)
         path = trajectory(visit, solver.lr)
         plan = by_leaps(visit, path, solver.epochs, solver.tolerance)
         is_short = solver.epochs and solver.epochs <= _MOST_SINGLE_STEPS

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import ClassVar
 
-from ddtorch.engines.base import BLOW_UP, Engine, Sharing
+from ddtorch.engines.base import BLOW_UP, Engine, Sharing, descent_of
 from ddtorch.engines.checkpoints import Checkpoint
 from ddtorch.engines.curve import Curve, marks
 from ddtorch.engines.memory import reads_pixels
@@ -40,8 +40,7 @@ class Nets:
 
     @property
     def solver(self) -> Descent:
-        assert isinstance(self.work.lead.solver, Descent)
-        return self.work.lead.solver
+        return descent_of(self.work.lead)
 
     @property
     def epochs(self) -> int:
@@ -101,11 +100,11 @@ class NetworkEngine(Engine):
 
     def memory(self, points: Sequence[Point], trials: int) -> int:
         lead, model = points[-1], network_of(points[-1])
-        assert isinstance(lead.solver, Descent)
+        solver = descent_of(lead)
         share = 1.0 if model.dtype == "float64" else 0.5
-        batch, copies = lead.solver.batch(lead, lead.n), (2 if self.stacks else 4) + 4 * share
-        if lead.solver.optimizer == "LBFGS":  # it keeps two vectors for each of its last 100 steps
-            copies += 2 * share * min(100, 20 * lead.solver.most_epochs(lead))
+        batch, copies = solver.batch(lead, lead.n), (2 if self.stacks else 4) + 4 * share
+        if solver.optimizer == "LBFGS":  # it keeps two vectors for each of its last 100 steps
+            copies += 2 * share * min(100, 20 * solver.most_epochs(lead))
         together = points if self.stacks else [lead]
         activations = self.steps_held * batch * sum(model.activations(point) for point in together)
         if not self.stacks:  # a module is scored on many rows at once, but keeps no gradients
@@ -119,8 +118,8 @@ class NetworkEngine(Engine):
 
     def trial_weight(self, points: Sequence[Point]) -> int:
         lead = points[-1]
-        assert isinstance(lead.solver, Descent)
-        batch = lead.solver.batch(lead, lead.n)
+        solver = descent_of(lead)
+        batch = solver.batch(lead, lead.n)
         together = points if self.stacks else [lead]
         return sum(
             6 * point.params + batch * network_of(point).activations(point) for point in together

@@ -8,6 +8,7 @@ from functools import partial
 from typing import ClassVar
 
 from ddtorch.data.batches import Shuffles
+from ddtorch.engines.base import descent_of
 from ddtorch.engines.checkpoints import Checkpoint
 from ddtorch.engines.curve import checks, marks
 from ddtorch.engines.graphs import has_graphs
@@ -23,14 +24,8 @@ from ddtorch.engines.stages import (
 )
 from ddtorch.engines.stepping import Stepping, Steps, TorchStepping
 from ddtorch.experiment import Point
-from ddtorch.solvers.descent import Descent
 
 _CHECK_GROWTH = 1.25
-
-
-def descent_of(point: Point) -> Descent:
-    assert isinstance(point.solver, Descent)
-    return point.solver
 
 
 def _stepping(visit: Visit, steps: Steps, checkpoint: Checkpoint) -> Callable[..., Stepping]:
