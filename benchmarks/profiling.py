@@ -13,9 +13,9 @@ from functools import cache
 PLACES = {
     "imports": r"<frozen importlib",
     "Hydra": r"/hydra/(?!core/utils|main|_internal/(hydra|utils))|ddtorch/cli/",
-    "figure": r"results/(figures|maps|style|panels|epochs|redraw|lines)",
-    "files": r"results/(events|report|summary|saved_model)|/(publish|views).py|:(write_csv|save)$",
-    "table": r"results/(store|part)|ddtorch/job|scores/rows|ddtorch/arrays.py:risk_curve",
+    "figure": r"views/(figures|maps|style|panels|epochs|redraw|lines)",
+    "files": r"views/(events|report|summary)|saved_model|/(publish|views).py|:(write_csv|save)$",
+    "table": r"store/(results|part)|ddtorch/job|scores/rows|ddtorch/arrays.py:risk_curve",
     "checks": r"ddtorch/arrays|:inverse_traces",
     "settings": r"ddtorch/(sweeps|settings|experiment)",
     "data": r"ddtorch/(data/(?!batches)|draws)|benchmarks/inputs",

@@ -11,9 +11,9 @@ _HOMES = {
     "InputError": "errors",
     "RidgeWidthCV": "estimator",
     "build": "building",
-    "load_model": "results.saved_model",
-    "load_results": "results.store",
-    "plot": "results.plotting",
+    "load_model": "store.saved_model",
+    "load_results": "store.results",
+    "plot": "views.plotting",
     "risk_curve": "arrays",
     "solve": "arrays",
     "solve_cocoa": "arrays",
@@ -47,10 +47,10 @@ if TYPE_CHECKING:
     from ddtorch.errors import InputError
     from ddtorch.estimator import RidgeWidthCV
     from ddtorch.experiment import Experiment
-    from ddtorch.results.plotting import plot
-    from ddtorch.results.saved_model import load_model
-    from ddtorch.results.store import load_results
+    from ddtorch.store.results import load_results
+    from ddtorch.store.saved_model import load_model
     from ddtorch.sweeps import sweep
+    from ddtorch.views.plotting import plot
 else:
     __getattr__ = on_first_use(__name__, _HOMES | {name: name for name in _PACKAGES})
 

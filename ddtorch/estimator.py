@@ -15,7 +15,7 @@ from sklearn.utils import check_random_state
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from ddtorch.data import Data, Problem
-from ddtorch.data.table_scaling import is_copy, scaling, standardised
+from ddtorch.data.tables.scaling import is_copy, scaling, standardised
 from ddtorch.draws import Draws
 from ddtorch.linalg.columns import Columns
 from ddtorch.models import RFF, FeatureModel, Linear, ReLU

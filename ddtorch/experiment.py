@@ -10,8 +10,8 @@ from typing import Any, Literal
 
 from ddtorch.data import Data, as_data
 from ddtorch.errors import InputError
-from ddtorch.fingerprints import fingerprint
-from ddtorch.identity import point_id
+from ddtorch.ids.fingerprints import fingerprint
+from ddtorch.ids.points import point_id
 from ddtorch.models import FeatureModel, Linear, LinearModel, Model, Setup
 from ddtorch.plot_settings import Plot
 from ddtorch.settings import Options, Settings, imported, own_code, plain, require, schema, setting

@@ -13,7 +13,7 @@ from typing import Any
 
 import numpy as np
 
-from ddtorch.identity import record
+from ddtorch.ids.points import record
 
 # Marks a table that format 1 may have prepared otherwise: it kept copies of a row, and divided
 # every column by its standard deviation. Other tables keep their ids, and their stored rows.

@@ -17,15 +17,15 @@ from typing import Any, ClassVar, Literal, NamedTuple, Union, get_args, get_orig
 import numpy as np
 
 from ddtorch.errors import InputError
-from ddtorch.fingerprints import (
+from ddtorch.ids.fingerprints import (
     file_digest,
     fingerprint,
     is_library,
     is_library_class,
     is_library_name,
 )
-from ddtorch.identity import digest as digest
-from ddtorch.identity import first_defaults
+from ddtorch.ids.points import digest as digest
+from ddtorch.ids.points import first_defaults
 
 # Keys, at any depth, whose text may be the import path of the user's code.
 _IMPORT_PATHS = ("_target_", "optimizer", "schedule")

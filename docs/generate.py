@@ -9,10 +9,11 @@ from pathlib import Path
 import yaml
 from PIL import Image
 
-from ddtorch import data, identity, models, solvers
+from ddtorch import data, models, solvers
 from ddtorch.cli.help import built_in, general_keys, keys
 from ddtorch.cli.main import CONF, run
 from ddtorch.experiment import Point
+from ddtorch.ids import points
 from ddtorch.scores.columns import ALWAYS, SCORES, SIZES, TEXT
 from ddtorch.settings import Settings
 
@@ -191,7 +192,7 @@ if __name__ == "__main__":
     chosen = parser.parse_args().figures
     if unknown := set(chosen or ()) - set(names):
         parser.error(f"there is no recipe {', '.join(sorted(unknown))}")
-    identity.remember(first_defaults())
+    points.remember(first_defaults())
     (DOCS / "settings.md").write_text(settings_page(), encoding="utf-8")
     (DOCS / "columns.md").write_text(columns_page(), encoding="utf-8")
     (DOCS / "gallery.md").write_text(gallery_page(), encoding="utf-8")

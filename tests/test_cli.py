@@ -18,8 +18,8 @@ import ddtorch
 from ddtorch import Experiment, load_results, sweep
 from ddtorch.data import Digits
 from ddtorch.models import RFF
-from ddtorch.results.summary import summarise
 from ddtorch.solvers import Exact
+from ddtorch.views.summary import summarise
 
 
 def scalars(folder, tag):

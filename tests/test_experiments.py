@@ -6,8 +6,8 @@ from numpy.testing import assert_allclose
 
 from ddtorch import load_results, theory
 from ddtorch.cli.main import CONF
-from ddtorch.results import style
 from ddtorch.sweeps.run import Sweep
+from ddtorch.views import style
 
 CLAIMS = {}
 NEEDS_MNIST = {

@@ -16,14 +16,14 @@ from PIL import Image
 from ddtorch import Experiment, InputError, plot, sweep
 from ddtorch.data import Gaussian
 from ddtorch.plot_settings import Plot
-from ddtorch.results import figures, style
-from ddtorch.results.curves import Curves, Label
-from ddtorch.results.redraw import redraw
-from ddtorch.results.runs import Run
-from ddtorch.results.summary import summarise
-from ddtorch.results.thresholds import COUNTED, MEASURED
 from ddtorch.solvers import Exact
 from ddtorch.sweeps.work import Worker
+from ddtorch.views import figures, style
+from ddtorch.views.curves import Curves, Label
+from ddtorch.views.redraw import redraw
+from ddtorch.views.runs import Run
+from ddtorch.views.summary import summarise
+from ddtorch.views.thresholds import COUNTED, MEASURED
 
 N, SIGNAL, NOISE = 40, 5, 1
 WIDTHS = [4, 16, 32, 36, 44, 48, 80, 200]  # none at the pole

@@ -20,12 +20,12 @@ from ddtorch.data import Gaussian, Wave
 from ddtorch.errors import DamagedFile
 from ddtorch.files import atomic, load_tensors, remove_abandoned, save_tensors
 from ddtorch.models import MLP
-from ddtorch.results.curves import Curves
-from ddtorch.results.part import Part
-from ddtorch.results.store import Store
-from ddtorch.results.summary import summarise
 from ddtorch.solvers import GD, Exact
+from ddtorch.store.part import Part
+from ddtorch.store.results import Store
 from ddtorch.sweeps import views
+from ddtorch.views.curves import Curves
+from ddtorch.views.summary import summarise
 
 NAMES = ["results.csv", "summary.csv", "config.yaml", "model.pt", "heatmap.png", "curve.pdf"]
 

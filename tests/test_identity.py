@@ -20,9 +20,10 @@ from hypothesis import strategies as st
 from lightning.pytorch.callbacks import EarlyStopping, LambdaCallback
 from numpy.testing import assert_allclose
 
-from ddtorch import Experiment, identity, load_results, sweep
+from ddtorch import Experiment, load_results, sweep
 from ddtorch.data import Arrays, Gaussian, Wave
-from ddtorch.fingerprints import fingerprint
+from ddtorch.ids import points as point_ids
+from ddtorch.ids.fingerprints import fingerprint
 from ddtorch.models import MLP, FeatureModel
 from ddtorch.solvers import GD, Exact
 
@@ -88,13 +89,13 @@ def test_a_new_key_counts_only_away_from_its_default():
 def test_every_key_has_its_first_default_on_record():
     """If this fails, run `python docs/generate.py`."""
     generate = runpy.run_path(str(Path(__file__).parent.parent / "docs/generate.py"))
-    assert generate["first_defaults"]().items() <= identity.record()["later"].items()
+    assert generate["first_defaults"]().items() <= point_ids.record()["later"].items()
 
 
 def test_a_changed_default_changes_the_id(monkeypatch):
-    record = json.loads(identity.RECORD.read_text())
+    record = json.loads(point_ids.RECORD.read_text())
     record["later"].setdefault("data=gaussian", {})["data.tilt"] = 0.5
-    monkeypatch.setattr(identity, "record", lambda: record)
+    monkeypatch.setattr(point_ids, "record", lambda: record)
     changed = with_new_key(0.6)
     assert id_of(data=changed()) == id_of(data=with_new_key(0.5)(tilt=0.6))
     assert id_of(data=changed()) != id_of(data=Gaussian()) == id_of(data=changed(tilt=0.5))
@@ -354,7 +355,7 @@ def test_what_cannot_be_identified_runs_but_is_never_reused(tmp_path):
 
 def test_a_fingerprint_is_the_same_in_every_process():
     program = (
-        "from ddtorch.fingerprints import fingerprint\n"
+        "from ddtorch.ids.fingerprints import fingerprint\n"
         "NAMES = {'a', 'b', 'c', 'd'}\n"
         "class Mine:\n"
         "    def pick(self, x): return [k for k in x if k in NAMES or k in {'e', 'f', 'g'}]\n"

@@ -3,8 +3,8 @@
 import pytest
 
 from ddtorch.cli.main import run
-from ddtorch.results import style
 from ddtorch.sweeps.run import Sweep
+from ddtorch.views import style
 
 
 def files(folder):

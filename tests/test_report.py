@@ -8,9 +8,9 @@ from hypothesis import strategies as st
 from PIL import Image
 from tensorboard.backend.event_processing.plugin_event_multiplexer import EventMultiplexer
 
-from ddtorch.results import events, report
-from ddtorch.results.curves import Curves
-from ddtorch.results.summary import summarise
+from ddtorch.views import events, report
+from ddtorch.views.curves import Curves
+from ddtorch.views.summary import summarise
 
 
 def rows(risks, **columns):

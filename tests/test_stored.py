@@ -14,7 +14,7 @@ from numpy.testing import assert_allclose
 import ddtorch
 from ddtorch import load_results
 from ddtorch.cli.main import run
-from ddtorch.results.store import Store
+from ddtorch.store.results import Store
 from ddtorch.sweeps import views
 
 STORED = Path(__file__).parent / "stored"

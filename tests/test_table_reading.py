@@ -18,9 +18,9 @@ from sklearn.preprocessing import StandardScaler
 import ddtorch
 from ddtorch import Experiment, InputError, sweep
 from ddtorch.data import Table
-from ddtorch.data.table_files import read_table
-from ddtorch.data.table_layout import Hints
-from ddtorch.data.table_scaling import is_copy, scaling, standardised
+from ddtorch.data.tables.files import read_table
+from ddtorch.data.tables.layout import Hints
+from ddtorch.data.tables.scaling import is_copy, scaling, standardised
 from ddtorch.solvers import Exact
 
 RNG = np.random.default_rng(0)

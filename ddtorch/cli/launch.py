@@ -21,8 +21,8 @@ from ddtorch.cli.signals import submitit_errors_end_the_job
 from ddtorch.errors import InputError
 from ddtorch.job import Job
 from ddtorch.lazy import torch
-from ddtorch.results.part import Part
-from ddtorch.results.store import Store
+from ddtorch.store.part import Part
+from ddtorch.store.results import Store
 from ddtorch.sweeps import limits
 from ddtorch.sweeps.publish import done_rows
 from ddtorch.sweeps.run import serial, with_ranks

@@ -46,7 +46,7 @@ def plot(arguments: Sequence[str]) -> None:
     assert isinstance(changes, dict)
     to = changes.pop("out", None)
 
-    from ddtorch.results.redraw import redraw
+    from ddtorch.views.redraw import redraw
 
     written = redraw(runs, {str(name): value for name, value in changes.items()}, to)
     say(f"Wrote {', '.join(map(str, written))}")

@@ -5,7 +5,7 @@ from ddtorch.data.base import Data, Problem
 from ddtorch.data.gaussian import Gaussian
 from ddtorch.data.images import CIFAR10, MNIST, Digits, FashionMNIST
 from ddtorch.data.mnist1d import MNIST1D
-from ddtorch.data.table import Table
+from ddtorch.data.tables.table import Table
 from ddtorch.data.wave import Wave
 
 __all__ = [

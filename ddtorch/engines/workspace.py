@@ -14,7 +14,7 @@ from ddtorch.engines.checkpoints import Checkpoint
 from ddtorch.engines.curve import Curve, Entry
 from ddtorch.experiment import Point
 from ddtorch.features.design import Design
-from ddtorch.identity import digest
+from ddtorch.ids.points import digest
 from ddtorch.lazy import torch
 from ddtorch.models import LinearModel
 

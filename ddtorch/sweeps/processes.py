@@ -17,8 +17,8 @@ from ddtorch.errors import RankError
 from ddtorch.job import Job
 from ddtorch.lazy import torch
 from ddtorch.ranks import join_group, join_on_loopback
-from ddtorch.results.part import Part
-from ddtorch.results.store import Store
+from ddtorch.store.part import Part
+from ddtorch.store.results import Store
 from ddtorch.sweeps.work import Worker
 
 

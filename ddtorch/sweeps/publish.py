@@ -16,17 +16,17 @@ from ddtorch.experiment import Point
 from ddtorch.files import FORMAT_VERSION
 from ddtorch.job import Job
 from ddtorch.lazy import pd
-from ddtorch.results.curves import Curves
-from ddtorch.results.folder import locked, own_file, tidy
-from ddtorch.results.recommendation import Recommendation, sweep_choice
-from ddtorch.results.saved_model import has_model, make_current
-from ddtorch.results.store import Store, write_csv
-from ddtorch.results.summary import summarise
+from ddtorch.store.folder import locked, own_file, tidy
+from ddtorch.store.results import Store, write_csv
+from ddtorch.store.saved_model import has_model, make_current
 from ddtorch.sweeps.work import Worker
 from ddtorch.version import __version__
+from ddtorch.views.curves import Curves
+from ddtorch.views.recommendation import Recommendation, sweep_choice
+from ddtorch.views.summary import summarise
 
 if TYPE_CHECKING:
-    from ddtorch.results.events import LiveCurves
+    from ddtorch.views.events import LiveCurves
 
 
 def done_rows(store: Store, points: Sequence[Point], out: Path | None) -> dict[str, set[int]]:
@@ -93,7 +93,7 @@ class Publisher:
 
     def live_curve(self, point: Point, step: int, values: dict[str, float]) -> None:
         """Show one step of a point's training curve in TensorBoard while it trains."""
-        from ddtorch.results.events import LiveCurves
+        from ddtorch.views.events import LiveCurves
 
         assert self.out
         self.live = self.live or LiveCurves(self.out / "tensorboard")
@@ -128,8 +128,8 @@ class Publisher:
         """Write the summary, the views and the chosen model, and return this sweep's rows."""
         if self.out is None:
             return self._own_rows()
-        from ddtorch.results import report
         from ddtorch.sweeps.views import write_views
+        from ddtorch.views import report
 
         lead = self.points[0]
         with locked(self.out):

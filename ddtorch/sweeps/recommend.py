@@ -10,12 +10,12 @@ from typing import Any, NamedTuple
 from ddtorch.draws import Draws
 from ddtorch.experiment import Point
 from ddtorch.models import FeatureModel
-from ddtorch.results.recommendation import Recommendation
 from ddtorch.search.choice import Fit, is_quick, memory, widest
 from ddtorch.search.models import ModelSearch, with_rivals
 from ddtorch.solvers import Exact
 from ddtorch.sweeps import limits
 from ddtorch.sweeps.spacing import AUTO_RIDGES, auto_widths
+from ddtorch.views.recommendation import Recommendation
 
 
 class Searched(NamedTuple):

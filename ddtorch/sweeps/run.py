@@ -14,16 +14,16 @@ from tqdm import tqdm
 from ddtorch.experiment import Point
 from ddtorch.job import Job
 from ddtorch.lazy import pd, torch
-from ddtorch.results.folder import check_folder
-from ddtorch.results.panels import check_plot
-from ddtorch.results.part import Part
-from ddtorch.results.recommendation import Recommendation
-from ddtorch.results.store import Store
+from ddtorch.store.folder import check_folder
+from ddtorch.store.part import Part
+from ddtorch.store.results import Store
 from ddtorch.sweeps import limits, processes
 from ddtorch.sweeps.plan import plan
 from ddtorch.sweeps.publish import Publisher, done_rows
 from ddtorch.sweeps.recommend import can_search, searched
 from ddtorch.sweeps.work import Worker
+from ddtorch.views.panels import check_plot
+from ddtorch.views.recommendation import Recommendation
 
 Executor = Callable[[Sequence[Job], Worker], Iterator[Part]]
 

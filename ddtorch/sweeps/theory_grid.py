@@ -18,11 +18,11 @@ from ddtorch import overlay
 from ddtorch.engines.exact import PredictEngine
 from ddtorch.errors import InputError
 from ddtorch.experiment import Point, is_setting
-from ddtorch.results import thresholds
-from ddtorch.results.curves import Curves
-from ddtorch.results.panels import PREDICTED
-from ddtorch.results.summary import finite, has, spread
 from ddtorch.sweeps.plan import plan
+from ddtorch.views import thresholds
+from ddtorch.views.curves import Curves
+from ddtorch.views.panels import PREDICTED
+from ddtorch.views.summary import finite, has, spread
 
 _COLUMNS = (*PREDICTED.values(), "bound_mse")
 _NOT_A_SCALE = ("seed", "tasks", "passes")

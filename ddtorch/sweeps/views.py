@@ -12,13 +12,13 @@ from matplotlib.figure import Figure
 
 from ddtorch.experiment import Point
 from ddtorch.job import Job
-from ddtorch.results import events, maps, redraw, style
-from ddtorch.results.curves import Curves
-from ddtorch.results.folder import remove_own
-from ddtorch.results.runs import THEORY_FILE, Run, read_theory
-from ddtorch.results.saved_model import on_cpu
-from ddtorch.results.store import Store, write_csv
+from ddtorch.store.folder import remove_own
+from ddtorch.store.results import Store, write_csv
+from ddtorch.store.saved_model import on_cpu
 from ddtorch.sweeps.theory_grid import theory_between
+from ddtorch.views import events, maps, redraw, style
+from ddtorch.views.curves import Curves
+from ddtorch.views.runs import THEORY_FILE, Run, read_theory
 
 
 def _fits_figure(lead: Point) -> Figure | None:

@@ -12,9 +12,9 @@ from ddtorch import overlay
 from ddtorch.engines.workspace import OnCurve
 from ddtorch.job import Job, Result
 from ddtorch.ranks import world
-from ddtorch.results.part import Part
-from ddtorch.results.saved_model import save_model
 from ddtorch.scores.rows import Rows
+from ddtorch.store.part import Part
+from ddtorch.store.saved_model import save_model
 
 
 def _reports(job: Job) -> bool:

@@ -1,0 +1,1 @@
+"""What is made from the stored rows for people to read: figures, TensorBoard and reports."""
