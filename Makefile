@@ -1,9 +1,11 @@
 PYTHON ?= python3
 # Where to get torch, if not from pip's usual index: its CPU build is far smaller on Linux.
 TORCH_INDEX ?=
+FIRST ?= 1000
+COUNT ?= 2000
 BIN := .venv/bin
 
-.PHONY: demo test lint bench gallery
+.PHONY: demo test lint fuzz bench gallery
 
 demo: .venv/.run
 	$(BIN)/python train.py -m model=rff solver=exact 'width=range(10,2001,10)' trials=5 out=outputs/demo
@@ -12,6 +14,10 @@ demo: .venv/.run
 test: .venv/.dev
 	$(BIN)/python -m compileall -q ddtorch
 	$(BIN)/pytest -n auto --maxprocesses 4 --dist worksteal -q
+
+# The agreement of every way to a row, on more seeds than `test` has time for.
+fuzz: .venv/.dev
+	DDTORCH_SEEDS='$(FIRST) $(COUNT)' $(BIN)/pytest -n auto -q tests/test_agreement.py
 
 lint: .venv/.dev
 	$(BIN)/ruff check .

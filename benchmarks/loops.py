@@ -80,7 +80,9 @@ def gram_loop(points):
 
 
 def batches(point, rows):
-    shuffles, size = Shuffles(Workspace([point], (0,)).draws, rows), point.solver.batch(point, rows)
+    """`ntk` has a row for each sample and output."""
+    shuffles = Shuffles(Workspace([point], (0,)).draws, point.n, rows_each=rows // point.n)
+    size = point.solver.batch(point, point.n) * shuffles.rows_each
     if size >= rows:
         return [slice(None)] * point.solver.epochs
     return [b for epoch in range(point.solver.epochs) for b in shuffles.order(epoch)[0].split(size)]
@@ -89,7 +91,7 @@ def batches(point, rows):
 def stepped(point, A, y):
     """Hand-written gradients, which are several times faster than autograd here."""
     A, x = np.ascontiguousarray(A), np.zeros((A.shape[1], y.shape[1]))
-    step = 2 * point.solver.lr * len(A) / point.n / min(len(A), point.solver.batch(point, len(A)))
+    step = 2 * point.solver.lr / point.solver.batch(point, point.n)
     momentum, velocity = point.solver.momentum, np.zeros_like(x)
     for rows in batches(point, len(A)):
         rows = rows if isinstance(rows, slice) else rows.numpy()

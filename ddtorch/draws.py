@@ -21,6 +21,12 @@ LAWS: dict[str, Callable[[np.random.Generator, tuple[int, int]], np.ndarray]] = 
 _FIRST_TILE, _WIDEST_TILE = 16, 256
 
 
+def seed_device(device: torch.device, seed: int) -> None:
+    """Seed torch's own generator, which dropout uses, on this device and on no other."""
+    generator = torch.cuda.default_generators[device.index] if device.type == "cuda" else None
+    (generator or torch.default_generator).manual_seed(seed)
+
+
 def _tiles(start: int, stop: int) -> Iterator[tuple[int, int]]:
     """The fixed column ranges that cover [start, stop). Each has a stream of its own."""
     low = start - start % _WIDEST_TILE

@@ -3,16 +3,17 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, fields, replace
 from functools import cached_property
 from typing import Any, Literal
 
 from ddtorch.data import Data, as_data
 from ddtorch.errors import InputError
+from ddtorch.ids import trainer_keys
 from ddtorch.ids.fingerprints import fingerprint
-from ddtorch.ids.points import point_id
-from ddtorch.models import FeatureModel, Linear, LinearModel, Model, Setup
+from ddtorch.ids.points import digest, point_id
+from ddtorch.models import FeatureModel, Linear, Model, Setup
 from ddtorch.plot_settings import Plot
 from ddtorch.settings import Options, Settings, imported, own_code, plain, require, schema, setting
 from ddtorch.solvers import Solver
@@ -28,11 +29,6 @@ _UNUSED = {
     "ridge": 0,
     "tasks": 1,
 }
-# The Trainer's arguments that only report on a fit.
-_WATCHING = (
-    *("logger", "log_every_n_steps", "default_root_dir", "profiler"),
-    *("enable_progress_bar", "enable_model_summary"),
-)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -163,7 +159,6 @@ class Point(Experiment, Setup):
 
     def _check_options(self) -> None:
         single = self.tasks == 1
-        is_least_squares = isinstance(self.model, LinearModel) and self.model.loss == "squared"
         if self.loo or self.ridge == "loo":
             require(
                 single and "loo" not in self.solver.lacks,
@@ -181,7 +176,7 @@ class Point(Experiment, Setup):
             )
         if self.pool:
             require(single and not self.data.label_noise, "pool needs one task and no label noise.")
-            require(is_least_squares, "pool predicts the squared loss only. Remove it.")
+            require(self.is_least_squares, "pool predicts the squared loss only. Remove it.")
             least = self.model.least_pool(self)
             rule = "above the smaller of data.n and" if self.model.pools_kernel(self) else "twice"
             require(
@@ -205,7 +200,7 @@ class Point(Experiment, Setup):
             )
         fits_ridge = self.solver.algorithm != "predict" and self.solver.penalty(self) is not None
         require(
-            not self.diagnostics or (is_least_squares and single and fits_ridge),
+            not self.diagnostics or (self.is_least_squares and single and fits_ridge),
             "diagnostics=true needs a fit that is linear in y: a linear or kernel model under the "
             "squared loss, with one task and solver=exact, gd or sgd.",
         )
@@ -229,18 +224,16 @@ class Point(Experiment, Setup):
     @property
     def needs_batches(self) -> bool:
         """Whether a `trainer.*` key acts on the steps, beyond watching or placing them."""
-        return not {*_WATCHING, "accelerator"}.issuperset(self.trainer or ())
+        return bool(trainer_keys.acting(self.trainer or {}).keys() - {"accelerator"})
 
     def own_identity(self) -> dict[str, Any]:
         """Each `trainer.*` key that can change a result is a key of its own."""
-        identity = super().own_identity()
-        if self.uses_trainer:
-            identity["trainer"] = "lightning"
-        for key, value in (self.trainer or {}).items():
-            if key not in _WATCHING:
-                identity[f"trainer.{key}"] = plain(value)
-                if code := list(own_code(key, value)):
-                    identity[f"trainer.{key}.code"] = fingerprint(code)
+        identity, acting = (
+            super().own_identity(),
+            self.trainer and trainer_keys.acting(self.trainer),
+        )
+        if acting or self.engine == "lightning":
+            identity |= trainer_identity(acting or {})
         return identity
 
     @cached_property
@@ -255,10 +248,35 @@ class Point(Experiment, Setup):
         )
         return point_id(self.identity, model | data | solver | self.first_defaults())
 
+    @property
+    def sizes(self) -> dict[str, int]:
+        """The columns `n`, `params` and `threshold`."""
+        return {"n": self.n, "params": self.params, "threshold": self.model.threshold(self)}
+
+    @cached_property
+    def key(self) -> str:
+        """Names a run of this point: its id, and then any loggers and checkpoints that watch it.
+
+        They change no number, so the rows stay the point's. But a row that was fitted without
+        them has not left their files.
+        """
+        recording = self.trainer and trainer_keys.recording(self.trainer)
+        return f"{self.id}-{digest(plain(recording))[:8]}" if recording else self.id
+
     def without(self, *keys: str) -> str:
         """Equal for points that differ only in these keys."""
         rest = [value for key, value in self.identity.items() if key not in keys]
         return repr([*rest, self.trials, self.device, *(self.trainer or ())])
+
+
+def trainer_identity(keys: Mapping[str, Any]) -> dict[str, Any]:
+    """The part of a point's identity that says that it runs under a Trainer with these keys."""
+    identity = {"trainer": "lightning"}
+    for key, value in keys.items():
+        identity[f"trainer.{key}"] = plain(value)
+        if code := list(own_code(key, value)):
+            identity[f"trainer.{key}.code"] = fingerprint(code)
+    return identity
 
 
 def linked(points: Sequence[Point]) -> list[Point]:

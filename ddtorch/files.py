@@ -20,7 +20,7 @@ import psutil
 from ddtorch.errors import DamagedFile, InputError
 from ddtorch.lazy import torch
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 
 _SCRATCH = re.compile(r"\.[0-9a-f]{32}(?:-(?P<machine>[0-9a-f]{8})-(?P<process>\d{1,9}))?\.partial")
 _DAY = 24 * 3600

@@ -74,10 +74,10 @@ class Job:
         return self.lead.solver.process_count
 
     def missing(self, finished: Mapping[str, set[int]]) -> list[Job]:
-        """The jobs that are left, given the trials that each point's id already has."""
+        """The jobs that are left, given the trials that each point's key already has."""
         by_trials = defaultdict(list)
         for point in self.points:
-            have = finished.get(point.id)
+            have = finished.get(point.key)
             left = tuple(t for t in self.trials if t not in have) if have else self.trials
             by_trials[left].append(point)
         return [

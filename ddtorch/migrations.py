@@ -6,18 +6,16 @@ This is the only file that knows them. The files themselves are never rewritten,
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from functools import cache
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from ddtorch.ids.points import record
-
-# Marks a table that format 1 may have prepared otherwise: it kept copies of a row, and divided
-# every column by its standard deviation. Other tables keep their ids, and their stored rows.
-ADJUSTED = "data.adjusted"
+from ddtorch.ids import corrections, trainer_keys
+from ddtorch.ids.points import digest, record
+from ddtorch.lazy import torch
 
 
 def settings(stored: Mapping[str, Any]) -> dict[str, Any]:
@@ -30,7 +28,7 @@ def settings(stored: Mapping[str, Any]) -> dict[str, Any]:
 
 @cache
 def _marks(keys: tuple[str, ...]) -> list[str]:
-    return [key for key in keys if key == ADJUSTED or key.endswith(".code")]
+    return [key for key in keys if key == corrections.ADJUSTED or key.endswith(".code")]
 
 
 def format_1_settings(today: Mapping[str, Any]) -> Mapping[str, Any]:
@@ -42,25 +40,13 @@ def format_1_settings(today: Mapping[str, Any]) -> Mapping[str, Any]:
     return {key: today[key] for key in today if key not in marks} if marks else today
 
 
-def may_be_scaled_otherwise(rows: np.ndarray, inputs: Sequence[Mapping[str, Any]], n: int) -> bool:
-    """Whether some `n` of a table's rows have an input that is constant, or rarely active.
-
-    That takes nine tenths of them to agree on its value, up to rounding.
-    """
-    for column, cells in zip(inputs, rows.T, strict=False):
-        values = np.sort(cells[~np.isnan(cells)])
-        needed = int(0.9 * (n - len(cells) + len(values)))
-        if not 0 < needed <= len(values):
-            return True
-        if "categories" in column:  # each is a column of its own, and zero in the other rows
-            counts = np.bincount(values.astype(int), minlength=len(column["categories"]))
-            if len(values) - counts.min() >= needed:
-                return True
-            continue
-        low, high = values[: len(values) - needed + 1], values[needed - 1 :]
-        if (high - low <= 1e-6 * np.maximum(abs(low), abs(high))).any():
-            return True
-    return False
+def format_2_trainer(trainer: Mapping[str, Any]) -> dict[str, Any] | None:
+    """The `trainer.*` keys that format 2 took into an id, if today's id leaves some of them out."""
+    acting = trainer_keys.acting(trainer)
+    then = acting | {
+        key: trainer[key] for key in ("callbacks", "enable_checkpointing") if key in trainer
+    }
+    return then if then.keys() - acting.keys() or "callbacks" in then else None
 
 
 def misread_content(config: Path, today: Mapping[str, Any]) -> str | None:
@@ -88,7 +74,7 @@ def part(header: dict[str, Any]) -> dict[str, Any]:
     """The header of a file in `parts/`."""
     if header["format_version"] == 1:
         header = header | {"revision": 0, "replaces": []}
-    return header | {"settings": settings(header["settings"])}
+    return {"watched": ""} | header | {"settings": settings(header["settings"])}
 
 
 def model(saved: dict[str, Any]) -> dict[str, Any]:
@@ -98,13 +84,85 @@ def model(saved: dict[str, Any]) -> dict[str, Any]:
     return saved | {"settings": settings(saved["settings"])}
 
 
-def checkpoint(saved: dict[str, Any]) -> dict[str, Any]:
-    """The content of a file in `checkpoints/`.
+def module_state(saved: dict[str, Any], prefix: str) -> None:
+    """Change a module's state dict in place. In format 2, a linear one's weights were `blocks`."""
+    count = sum(name.startswith(f"{prefix}blocks.") for name in saved)
+    if count and f"{prefix}means" in saved and f"{prefix}blocks.0" in saved:
+        blocks = [saved.pop(f"{prefix}blocks.{number}") for number in range(count)]
+        saved[f"{prefix}weight"] = torch.cat(blocks)
 
-    Format 1 held one module's state dict, whose keys tell the kind of training.
+
+def checkpointed_trials(
+    names: Collection[str],
+    points: Sequence[str],
+    settings: Mapping[str, Mapping[str, Any]],
+    left: Sequence[int],
+) -> Iterator[list[int]]:
+    """The batches of trials, among those `left`, that these points have checkpoints of.
+
+    Before format 3, a checkpoint did not record its job, and only its name holds a hash of that.
+    Trials were batched evenly from 0, or from 8 after those with training curves. CoCoA named its
+    checkpoints among the points of one width and penalty.
     """
-    if "module" not in saved:
+    hashes, alike = {name.partition("-")[0] for name in names}, dict[Any, list[str]]()
+    for point in points:
+        alike.setdefault((settings[point]["width"], settings[point]["ridge"]), []).append(point)
+    is_cocoa = settings[points[0]]["solver"] == "cocoa"
+    groups, seen = [*alike.values()] if is_cocoa else [list(points)], set()
+    end, is_left = left[-1] + 1, set(left)
+    for size in range(1, min(end, 1000) + 1):
+        for start, stop in ((0, min(8, end)), (8, end), (0, end)):
+            for low in range(start, stop, size):
+                trials = [t for t in range(low, min(low + size, stop)) if t in is_left]
+                if trials and (bounds := (trials[0], trials[-1])) not in seen:
+                    seen.add(bounds)
+                    if any(digest([group, trials]) in hashes for group in groups):
+                        yield trials
+
+
+def checkpoint(saved: dict[str, Any], keys: Mapping[str, Any]) -> dict[str, Any] | None:
+    """The content of a file in `checkpoints/`, for a job with these settings and sizes.
+
+    It is None if the training that it began has since been corrected.
+    """
+    if saved["format_version"] > 2:
         return saved
+    if "module" in saved:
+        saved = _format_1_checkpoint(saved)
+    state = saved.get("state", {})
+    trained = saved["lightning"]["optimizer_states"] if "lightning" in saved else []
+    optimizers = [
+        *trained,
+        *(each["optimizer"] for each in state.get("nets", [state]) if "optimizer" in each),
+    ]
+    groups = [each["param_groups"][0] for each in optimizers]
+    steps = [group.get("initial_lr", group.get("lr")) or np.nan for group in groups]
+    if corrections.trained_otherwise(keys, {"step_size": np.array(steps or [np.nan])}):
+        return None
+    return saved if "lightning" in saved else saved | {"state": _format_2_state(state, keys)}
+
+
+def _format_2_state(state: dict[str, Any], keys: Mapping[str, Any]) -> dict[str, Any]:
+    """A lone net's state stood by itself, and linear steps kept torch's buffer, not a velocity.
+    Their default step was a factor on the gradient, so such a buffer was a velocity already."""
+    if state.get("network"):
+        return {"nets": [state]}
+    if "kept" not in state or "shared" in state:
+        return state
+    held = state.get("optimizer", {}).get("state", {}).values()
+    buffers = state.get("momentum_buffer") or [each.get("momentum_buffer") for each in held]
+    lr, weights = keys.get("solver.lr") or 1.0, state["weights"]
+    state = state | {
+        "weights": weights if torch.is_tensor(weights) else weights[0],
+        "velocity": [lr * buffer for buffer in buffers if buffer is not None],
+    }
+    if "duals" in state:
+        state["duals"] = [state["duals"][0], *(lr * each for each in state["duals"][1:])]
+    return state
+
+
+def _format_1_checkpoint(saved: dict[str, Any]) -> dict[str, Any]:
+    """Format 1 held one module's state dict, whose keys tell the kind of training."""
     module = saved["module"]
 
     def named(prefix: str) -> dict[str, Any]:

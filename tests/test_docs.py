@@ -9,9 +9,9 @@ import nbformat
 import pytest
 from nbclient import NotebookClient
 from processes import ROOT
-from test_tables import TEXT
 
 from ddtorch.cli.main import CONF, run
+from tests.data.tables.test_table import TEXT
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 BLOCKS = {

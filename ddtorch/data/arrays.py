@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import hashlib
 import math
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from functools import cached_property
+from types import SimpleNamespace
 from typing import Any, Literal
 
 import numpy as np
@@ -190,7 +191,9 @@ def _read(batches: Iterable[Any]) -> tuple[torch.Tensor, torch.Tensor]:
     return torch.cat(xs), torch.cat(ys)
 
 
-def _every_row(loader: Any) -> tuple[torch.Tensor, torch.Tensor]:
+def _every_row(
+    loader: Any, prepared: Callable[[Any], Any] = lambda batch: batch
+) -> tuple[torch.Tensor, torch.Tensor]:
     """A DataLoader that shuffles or drops its last batch would give other rows each time."""
     utils = torch.utils.data
     samplers = utils.RandomSampler, utils.SequentialSampler
@@ -203,7 +206,7 @@ def _every_row(loader: Any) -> tuple[torch.Tensor, torch.Tensor]:
     try:
         with torch.random.fork_rng(devices=[]):
             torch.default_generator.manual_seed(0)  # for random splits and transforms
-            return _read(loader)
+            return _read(map(prepared, loader))
     except (RuntimeError, TypeError) as error:
         raise InputError(f"The data cannot be read in batches of (x, y): {error}") from error
 
@@ -230,15 +233,32 @@ def as_data(value: Any, **options: Any) -> Data:
         own = getattr(value, method)
         return getattr(own, "__func__", own) is not getattr(LightningDataModule, method)
 
+    def prepared(batch: Any) -> Any:
+        """As a Trainer would hand it to a step, on the CPU."""
+        batch = value.on_before_batch_transfer(batch, 0)
+        batch = value.transfer_batch_to_device(batch, torch.device("cpu"), 0)
+        return value.on_after_batch_transfer(batch, 0)
+
+    def read(loader: Callable[[], Any], stage: str) -> tuple[torch.Tensor, torch.Tensor]:
+        # Batch hooks often ask their Trainer whether it is training.
+        stages = ("training", "validating", "testing", "predicting", "sanity_checking")
+        flags = {name: name == stage for name in stages} | {"evaluating": stage != "training"}
+        batches, before = loader(), value.trainer
+        value.trainer = SimpleNamespace(**flags, current_epoch=0)
+        try:
+            return _every_row(batches, prepared)
+        finally:
+            value.trainer = before
+
     with torch.random.fork_rng(devices=[]):
         torch.default_generator.manual_seed(0)
         value.prepare_data()
         value.setup("fit")
-        arrays = [*_every_row(value.train_dataloader())]
+        arrays = [*read(value.train_dataloader, "training")]
         if has("test_dataloader"):
             value.setup("test")
-            arrays += _every_row(value.test_dataloader())
+            arrays += read(value.test_dataloader, "testing")
         elif has("val_dataloader"):
-            arrays += _every_row(value.val_dataloader())
+            arrays += read(value.val_dataloader, "validating")
     options.update(zip(_ARRAYS, arrays, strict=False))
     return Arrays(**options)

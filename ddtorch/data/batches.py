@@ -35,24 +35,39 @@ def as_batch(batch: Any) -> Batch:
     return x, y
 
 
+def inputs_of(batch: Any) -> torch.Tensor:
+    """The x of a batch to predict on, which need not have targets."""
+    x = batch[0] if isinstance(batch, tuple | list) and batch else batch
+    if not isinstance(x, torch.Tensor):
+        raise InputError(
+            f"A batch to predict on must be x or (x, y). This one holds: {type(x).__name__}."
+        )
+    return x
+
+
 class Shuffles:
     """The order of the rows in each epoch: a function of the seed, the trial and the epoch alone.
 
-    `visit` tells apart the stages of a task sequence.
+    `visit` tells apart the stages of a task sequence. If a sample has several rows (`rows_each`),
+    they stay together.
     """
 
-    def __init__(self, draws: Draws, rows: int, visit: int = 0) -> None:
-        self.draws, self.rows, self.visit = draws, rows, visit
+    def __init__(self, draws: Draws, samples: int, visit: int = 0, rows_each: int = 1) -> None:
+        self.draws, self.samples, self.visit = draws, samples, visit
+        self.rows, self.rows_each = samples * rows_each, rows_each
         self._drawn: tuple[int, torch.Tensor] | None = None
 
     def order(self, epoch: int) -> torch.Tensor:
         """(trials, rows): a permutation for each trial."""
-        together = max(1, _ORDER_ENTRIES // self.rows)
+        together = max(1, _ORDER_ENTRIES // self.samples)
         part, within = divmod(epoch, together)
         if self._drawn is None or self._drawn[0] != part:
-            ordered = np.tile(np.arange(self.rows), (together, 1))
+            ordered = np.tile(np.arange(self.samples), (together, 1))
             name = f"order {self.visit}"
             orders = self.draws.each(name, lambda rng: rng.permuted(ordered, axis=1), part)
+            if self.rows_each > 1:
+                own = torch.arange(self.rows_each, device=orders.device)
+                orders = (orders[..., None] * self.rows_each + own).flatten(2)
             self._drawn = part, orders
         return self._drawn[1][:, within]
 

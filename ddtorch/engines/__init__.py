@@ -1,6 +1,9 @@
-"""Engines compute a job's fits. `lightning` trains each point's module under a plain Trainer.
+"""Engines compute a job's fits.
 
-The others are faster ways to the same numbers, and a conformance test holds them to that. To add
-one, subclass `base.Engine`, `stages.StagedEngine` or `networks.NetworkEngine`, and list it in
-`choice`.
+`lightning/` is the reference: it trains each point's module under a stock Trainer. `linear/` and
+`networks/` hold faster ways to the same numbers, which the tests hold against it. The files beside
+them are what all engines share, such as each fit's plan, when it has converged, and its scores.
+
+To add an engine, subclass `base.Engine`, `tasks.StagedEngine` or `nets.NetworkEngine`, and list it
+in `choice`.
 """

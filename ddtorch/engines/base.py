@@ -3,22 +3,37 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
-from typing import ClassVar
+from dataclasses import dataclass, replace
+from typing import ClassVar, TypeVar
 
 from ddtorch.engines.workspace import Workspace
 from ddtorch.experiment import Point
+from ddtorch.optim.plan import Plan
 from ddtorch.scores.rows import Outcome
 from ddtorch.solvers.descent import Descent
 
 Sharing = tuple[tuple[str, ...], ...]
+Kind = TypeVar("Kind")
 BLOW_UP = 1e3  # a loss this many times that of doing nothing has diverged
-_BATCH_ENTRIES = 2**23
 
 
-def descent_of(point: Point) -> Descent:
-    assert isinstance(point.solver, Descent)
-    return point.solver
+def checked(value: object, kind: type[Kind]) -> Kind:
+    """A point's model or solver, as the class that the engine's `supports` has found it to be."""
+    assert isinstance(value, kind)
+    return value
+
+
+def trainer_limit(point: Point, key: str) -> int | None:
+    """`trainer.max_epochs` or `max_steps`, if it is set. Lightning's −1 is no limit."""
+    limit = point.trainer.get(key) if point.trainer else None
+    return limit if isinstance(limit, int) and limit > 0 else None
+
+
+def asked_plan(point: Point, samples: int) -> Plan:
+    """The plan that a point's settings give for `gd` or `sgd`, before the data completes it."""
+    plan = checked(point.solver, Descent).plan(point, samples)
+    epochs, steps = (trainer_limit(point, key) for key in ("max_epochs", "max_steps"))
+    return replace(plan, epochs=epochs or plan.epochs, steps=steps)
 
 
 @dataclass(frozen=True)
@@ -27,6 +42,7 @@ class Engine:
 
     name: ClassVar[str]  # in the `engine` column
     keeps_history: ClassVar[bool] = False  # whether it records training curves
+    batched_entries: ClassVar[int] = 2**24  # trials share a job up to this much `memory`
 
     def supports(self, point: Point) -> bool:
         raise NotImplementedError
@@ -41,19 +57,13 @@ class Engine:
     def points_per_job(self, point: Point) -> int | None:
         return None
 
+    def batches_trials(self, point: Point) -> bool:
+        """Whether a job may hold several trials."""
+        return True
+
     def memory(self, points: Sequence[Point], trials: int) -> int:
         """The most float64 entries that it holds at once for this job, beside the data."""
         return 0
-
-    def trial_weight(self, points: Sequence[Point]) -> int:
-        """Roughly the entries that one trial works on, which sets how many are batched.
-
-        A checkpoint is named after its batch, so a change here makes unfinished ones start again.
-        """
-        return 0
-
-    def trials_per_job(self, points: Sequence[Point]) -> int:
-        return max(1, _BATCH_ENTRIES // (points[-1].source.memory() + self.trial_weight(points)))
 
     def fit(self, work: Workspace) -> Iterator[Outcome]:
         """Yield every point's scores, some points at a time."""

@@ -9,7 +9,7 @@ from __future__ import annotations
 import signal
 import threading
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 from types import FrameType
@@ -28,24 +28,37 @@ _SIGNALS = [
 
 
 class Checkpoint:
-    """One file, rewritten every so many `seconds`. Without a path, nothing is saved."""
+    """One file, rewritten every so many `seconds`. Without a path, nothing is saved.
 
-    def __init__(self, path: Path | None, seconds: float = 0.0) -> None:
+    The file records its `job`, the points and trials that train together, so that a rerun keeps
+    them together. `keys` are the job's settings, which reading an older format needs.
+    """
+
+    def __init__(
+        self,
+        path: Path | None,
+        seconds: float = 0.0,
+        job: Mapping[str, Any] | None = None,
+        keys: Mapping[str, Any] | None = None,
+    ) -> None:
+        self.job, self.keys = job, keys or {}
         self.path, self.seconds, self.saved_at = path, seconds, time.monotonic()
         self._handlers: dict[int, Any] = {}
         self._held: list[int] = []
 
-    def load(self) -> dict[str, Any] | None:
-        """None if there is no file, or if it is damaged, so that the training starts again."""
+    def load(self, entry: str) -> dict[str, Any] | None:
+        """The saved content, or None if the training has to start again: the file is missing or
+        damaged, or lacks this `entry` because another kind of engine wrote it."""
         try:
-            return migrations.checkpoint(load_tensors(self.path)) if self.path else None
+            saved = migrations.checkpoint(load_tensors(self.path), self.keys) if self.path else None
         except (FileNotFoundError, DamagedFile):
             return None
+        return saved if saved and entry in saved else None
 
     def offer(self, content: Callable[[], dict[str, Any]]) -> None:
         """Call this between iterations. It saves if it is time, or if a signal is waiting."""
         if self.path and (self._held or time.monotonic() - self.saved_at >= self.seconds):
-            save_tensors(content(), self.path)
+            save_tensors({**content(), "job": self.job}, self.path)
             self.saved_at = time.monotonic()
         self._deliver()
 

@@ -31,7 +31,10 @@ class Entry(NamedTuple):
 
 
 class Curve:
-    """The scores of the points at `index` during training, after each of `logs` iterations."""
+    """The scores of the points at `index` during training, after each of `logs` iterations.
+
+    With `counts_entries`, an entry's `step` is its own number, as it is for leaps.
+    """
 
     def __init__(
         self,
@@ -39,15 +42,22 @@ class Curve:
         trials: Sequence[int],
         logs: Sequence[int],
         on_entry: Callable[[Entry], None] | None = None,
+        counts_entries: bool = False,
     ) -> None:
+        self.counts_entries = counts_entries
         self.index, self.trials, self.logs, self.on_entry = index, trials, frozenset(logs), on_entry
         self.entries: list[Entry] = []
 
     def add(self, step: int, scores: Scores, time: float | None = None) -> None:
         on_cpu = {name: values.detach().cpu() for name, values in scores.items()}
-        self.entries.append(Entry(step, float(step if time is None else time), on_cpu))
+        shown = len(self.entries) + 1 if self.counts_entries else step
+        self.entries.append(Entry(shown, float(step if time is None else time), on_cpu))
         if self.on_entry:
             self.on_entry(self.entries[-1])
+
+    def at(self, time: float) -> Scores | None:
+        """The scores after this many iterations, if they are the last that were added."""
+        return self.entries[-1].scores if self.entries and self.entries[-1].time == time else None
 
     def state(self) -> list[Any]:
         """Plain tuples, which a checkpoint can hold."""

@@ -7,7 +7,9 @@ from dataclasses import dataclass, field
 from typing import Any, ClassVar
 
 from ddtorch.engines.base import Engine
-from ddtorch.engines.stages import Learnt, StagedEngine, Visit, is_least_squares
+from ddtorch.engines.memory import LinearSizes
+from ddtorch.engines.stages import LinearStage
+from ddtorch.engines.tasks import Learnt, StagedEngine
 from ddtorch.engines.workspace import Workspace
 from ddtorch.experiment import Point
 from ddtorch.lazy import torch
@@ -21,14 +23,14 @@ class OwnTrainEngine(StagedEngine):
     name: ClassVar[str] = "custom"
 
     def supports(self, point: Point) -> bool:
-        return point.solver.algorithm == "train" and is_least_squares(point)
+        return point.solver.algorithm == "train" and point.is_least_squares
 
-    def holds_features(self, point: Point) -> bool:
-        return True
+    def memory(self, points: Sequence[Point], trials: int) -> int:
+        return LinearSizes(points, trials).staged(lambda sizes: 0, whole=True)
 
-    def learn(self, visit: Visit) -> Learnt:
-        train, start = visit.lead.solver.train, visit.stage.start  # type: ignore[attr-defined]
-        weights, converged = train(visit.stage)
+    def learn(self, work: Workspace, stage: LinearStage) -> Learnt:
+        train, start = stage.lead.solver.train, stage.start  # type: ignore[attr-defined]
+        weights, converged = train(stage)
         if weights.shape != start.shape:
             raise ValueError(
                 "train must return (trials, features, fits, outputs) "

@@ -13,42 +13,40 @@ import numpy as np
 
 from ddtorch.data import Problem
 from ddtorch.draws import Draws
-from ddtorch.engines.base import Engine, Sharing
+from ddtorch.engines.base import Engine, checked
 from ddtorch.engines.checkpoints import Checkpoint
 from ddtorch.engines.curve import Curve
-from ddtorch.engines.references import exact_fits
 from ddtorch.engines.workspace import Workspace
 from ddtorch.experiment import Point
 from ddtorch.files import on_cpu
-from ddtorch.linalg.system import squares
-from ddtorch.models import LinearModel
 from ddtorch.models.base import State, TrainedModel
-from ddtorch.scores.linear import with_losses
 from ddtorch.scores.losses import LOSSES
 from ddtorch.scores.predictions import errors
 from ddtorch.scores.rows import Outcome
+from ddtorch.scores.weights import WEIGHT_SCORES
 
 # Scores of single members that describe the ensemble too.
 _COMBINED: dict[str, Callable[[list[float]], Any]] = {
-    **dict.fromkeys(("weight_norm", "ridge_value", "step_size", "distance_from_init"), np.mean),
+    **dict.fromkeys((*WEIGHT_SCORES, "ridge_value", "step_size"), np.mean),
     "min_norm_distance": np.max,
 }
 
 
-def _joined(states: Sequence[State]) -> State | None:
+def joined(states: Sequence[State]) -> State | None:
+    """The saved model of an ensemble, from those of its members."""
     return {"ensemble": {str(number): own for number, own in enumerate(states)}} if states else None
 
 
 @dataclass(frozen=True, kw_only=True)
-class _Member(Workspace):
+class Member(Workspace):
     """The workspace of one member. Member 0 is the model that a run without an ensemble fits."""
 
     whole: Workspace
     number: int
 
     @staticmethod
-    def of(whole: Workspace, number: int, keeps_model: bool) -> _Member:
-        return _Member(whole.points, whole.trials, None, keeps_model, whole=whole, number=number)
+    def of(whole: Workspace, number: int, keeps_model: bool) -> Member:
+        return Member(whole.points, whole.trials, None, keeps_model, whole=whole, number=number)
 
     @cached_property
     def draws(self) -> Draws:
@@ -63,7 +61,9 @@ class _Member(Workspace):
     def checkpoint(self, *stage: Any, among: Sequence[Point] | None = None) -> Checkpoint:
         return self.whole.checkpoint("member", self.number, *stage, among=among)
 
-    def curve(self, index: Sequence[int], logs: Sequence[int]) -> Curve:
+    def curve(
+        self, index: Sequence[int], logs: Sequence[int], counts_entries: bool = False
+    ) -> Curve:
         """A member's training curve is not the ensemble's, so none is kept."""
         return Curve(index, self.trials, ())
 
@@ -89,20 +89,16 @@ class EnsembleEngine(Engine):
     def memory(self, points: Sequence[Point], trials: int) -> int:
         return self.member.memory(points, trials) + trials * self._predictions(points)
 
-    def trial_weight(self, points: Sequence[Point]) -> int:
-        return self.member.trial_weight(points) + self._predictions(points)
-
-    def trials_per_job(self, points: Sequence[Point]) -> int:
-        return 1
+    def batches_trials(self, point: Point) -> bool:
+        return False
 
     def fit(self, work: Workspace) -> Iterator[Outcome]:
-        lead, problem, model = work.lead, work.problem(), work.lead.model
-        assert isinstance(model, TrainedModel)
+        lead, problem, model = work.lead, work.problem(), checked(work.lead.model, TrainedModel)
         splits = {"train": (problem.inputs.whole(), problem.targets), "test": problem.test}
         sums: dict[str, Any] = defaultdict(float)
         outcomes, states = [], []
         for number in range(lead.ensemble):
-            (outcome,) = self.member.fit(_Member.of(work, number, keeps_model=True))
+            (outcome,) = self.member.fit(Member.of(work, number, keeps_model=True))
             assert outcome.model is not None
             state = on_cpu(outcome.model)
             for split, (inputs, _) in splits.items():
@@ -123,46 +119,4 @@ class EnsembleEngine(Engine):
             scores["train_mse"] = np.inf
         converged = all(bool(outcome.converged) for outcome in outcomes)
         stopped = all(outcome.stopped or bool(outcome.converged) for outcome in outcomes)
-        yield Outcome([0], scores, converged, stopped, model=_joined(states))
-
-
-@dataclass(frozen=True)
-class ExactEnsembleEngine(EnsembleEngine):
-    """Each member's exact fits share their factorisations across the widths and penalties."""
-
-    def sharing(self, point: Point) -> Sharing:
-        return self.member.sharing(point)[:1]
-
-    def trials_per_job(self, points: Sequence[Point]) -> int:
-        return Engine.trials_per_job(self, points)
-
-    def fit(self, work: Workspace) -> Iterator[Outcome]:
-        lead, points, (_, targets) = work.lead, work.points, work.problem().test
-        assert isinstance(lead.model, LinearModel)
-        like, count, states = work.problem().targets, lead.ensemble, []
-        trials, _, outputs = like.shape
-        test = like.new_zeros(trials, targets.shape[1], len(points), outputs)
-        norms, ridges = like.new_zeros(2, trials, len(points))
-        residuals = None
-        for number in range(count):
-            design = _Member.of(work, number, keeps_model=False).design()
-            if residuals is None:
-                residuals = design.y.new_zeros(*design.y.shape[:2], len(points), design.y.shape[2])
-            for fits in exact_fits(design.system(), design, points):
-                assert fits.weights is not None and fits.ridge is not None
-                index, fitted = list(fits.index), design.train.times(fits.weights, fits.widths)
-                residuals[:, :, index] += (design.y[:, :, None] - fitted) / count
-                test[:, :, index] += design.finish(fits.predict(design.test.hold())) / count
-                norms[:, index] += fits.norm() / count
-                ridges[:, index] += fits.ridge / count
-                if work.keeps_model and len(points) - 1 in index:
-                    last = fits.weights[:, :, index.index(len(points) - 1), None]
-                    states.append(lead.model.export(design, lead.width, last))
-        assert residuals is not None
-        scales = like.new_tensor([point.scale for point in points])
-        scores = errors("test", test, targets, lead.source.has_classes) | {
-            "train_mse": squares(residuals) / lead.n,
-            "weight_norm": norms / scales,
-            "ridge_value": ridges * scales**2,
-        }
-        yield Outcome(range(len(points)), with_losses(scores), model=_joined(states))
+        yield Outcome([0], scores, converged, stopped, model=joined(states))

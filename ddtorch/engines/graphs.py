@@ -8,6 +8,7 @@ before it is used, and whatever cannot be recorded goes on as plain steps.
 
 from __future__ import annotations
 
+import gc
 import warnings
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
@@ -26,9 +27,9 @@ _TOLERANCE = 0.05  # of a step's change; kernels that add in no fixed order diff
 
 
 def _record_on_cuda(work: Work) -> Work:
-    graph = torch.cuda.CUDAGraph()
+    graph, stream = torch.cuda.CUDAGraph(), torch.cuda.current_stream()
     # The outer block restores the current stream, which `graph` omits when a capture fails.
-    with torch.cuda.stream(torch.cuda.current_stream()), torch.cuda.graph(graph):
+    with torch.cuda.stream(stream), torch.cuda.graph(graph, stream=stream):
         work()
     return graph.replay
 
@@ -44,19 +45,16 @@ def has_graphs(device: str) -> bool:
     return device in RECORDERS
 
 
-def graphed(
-    step: Callable[..., object], optimizers: Sequence[Optimizer], buffers: Sequence[Tensor] = ()
-) -> Callable[..., object]:
-    """`step`, replayed from graphs where the device has them, and otherwise as it is.
-
-    `step` takes tensors, such as the rows of a batch, and its result is ignored. It may change
-    only the optimisers' parameters and state, and `buffers`. LBFGS and optimisers from outside
-    torch are never recorded, since they may decide or count their steps in Python.
-    """
-    device = optimizers[0].param_groups[0]["params"][0].device
-    if device.type in RECORDERS and all(map(_keeps_to_tensors, optimizers)):
-        return GraphedStep(step, optimizers, buffers, RECORDERS[device.type])
-    return step
+@contextmanager
+def _no_collection() -> Iterator[None]:
+    """The collector might destroy an old graph, which invalidates a capture that is under way."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
 
 
 def _keeps_to_tensors(optimizer: Optimizer) -> bool:
@@ -71,25 +69,31 @@ class _Recording:
     replay: Work | None = None
 
 
-class GraphedStep:
-    """Keeps a graph for each shape of the arguments, and starts anew when a schedule changes
-    the optimisers' settings. `replays` counts the steps that a graph took."""
+class Replayer:
+    """Takes training steps, from graphs where the device has them and otherwise plainly.
 
-    def __init__(
-        self,
-        step: Callable[..., object],
-        optimizers: Sequence[Optimizer],
-        buffers: Sequence[Tensor],
-        record: Callable[[Work], Work],
-    ) -> None:
-        self.step, self.optimizers, self.buffers, self.record = step, optimizers, buffers, record
-        self.replays, self.gave_up = 0, False
+    A step may change only the optimisers' parameters and state, and `buffers`. LBFGS and
+    optimisers from outside torch are never recorded, since they may decide or count in Python.
+    There is a graph for each shape of the arguments, and all are dropped when a schedule changes
+    the optimisers' settings. `replays` counts the steps that a graph took.
+
+    It is given the step in each call and does not keep it. Its owner is therefore in no reference
+    cycle, and the graphs are destroyed as soon as the training ends.
+    """
+
+    def __init__(self, optimizers: Sequence[Optimizer], buffers: Sequence[Tensor] = ()) -> None:
+        self.optimizers, self.buffers, self.replays = optimizers, buffers, 0
+        device = self._state()[0].device.type
+        self.record = RECORDERS.get(device) if all(map(_keeps_to_tensors, optimizers)) else None
+        # CUDA wants the warm-up and the capture on one stream that is not the default.
+        self._own_stream = Lanes(1, device) if self.record else None
         self._settings: list[dict[str, Any]] = []
         self._recordings: dict[tuple[torch.Size, ...], _Recording] = {}
 
-    def __call__(self, *arguments: Tensor) -> None:
-        if self.gave_up:
-            self._plain_step(arguments)
+    def take(self, step: Callable[..., object], *arguments: Tensor) -> None:
+        """`step` must be the same in every call. It takes tensors, such as a batch's rows."""
+        if self._own_stream is None:
+            step(*arguments)
             return
         recording = self._recording_for(arguments)
         for held, argument in zip(recording.arguments, arguments, strict=True):
@@ -97,11 +101,19 @@ class GraphedStep:
         if recording.replay:
             recording.replay()
             self.replays += 1
+            return
+
+        def plain_step() -> None:
+            with _counting_on_device(self.optimizers):
+                step(*recording.arguments)
+
+        if self.record is None:  # a graph has failed
+            plain_step()
         elif recording.plain_steps < _WARM_UP:
-            self._plain_step(recording.arguments)
+            self._own_stream.run([plain_step])
             recording.plain_steps += 1
         else:
-            self._step_and_record(recording)
+            self._own_stream.run([lambda: self._step_and_record(plain_step, recording)])
 
     def _recording_for(self, arguments: Sequence[Tensor]) -> _Recording:
         settings = [
@@ -116,10 +128,6 @@ class GraphedStep:
             )
         return self._recordings[shapes]
 
-    def _plain_step(self, arguments: Sequence[Tensor]) -> None:
-        with _counting_on_device(self.optimizers):
-            self.step(*arguments)
-
     def _state(self) -> list[Tensor]:
         tensors = list(self.buffers)
         for optimizer in self.optimizers:
@@ -132,23 +140,25 @@ class GraphedStep:
         for tensor, value in zip(self._state(), values, strict=True):
             tensor.copy_(value)
 
-    def _step_and_record(self, recording: _Recording) -> None:
+    def _step_and_record(self, plain_step: Work, recording: _Recording) -> None:
         """Take one plain step. From the same state, try a graph, and keep it if it agrees."""
         before = [tensor.clone() for tensor in self._state()]
         failure = None
         try:
-            replay = self.record(lambda: self._plain_step(recording.arguments))
+            assert self.record
+            with _no_collection():
+                replay = self.record(plain_step)
             self._restore(before)  # recording runs whatever the step does off the device
             replay()
             replayed = [tensor.clone() for tensor in self._state()]
         except Exception as error:
             failure = str(error).partition("\n")[0] or type(error).__name__
         self._restore(before)
-        self._plain_step(recording.arguments)
+        plain_step()
         if not failure and not all(map(_agree, before, self._state(), replayed)):
             failure = "a replayed step differs from a plain one"
         if failure:
-            self.gave_up, self._recordings = True, {}
+            self.record, self._recordings = None, {}
             warnings.warn(f"Training goes on without CUDA graphs: {failure}", stacklevel=2)
         else:
             recording.replay = replay

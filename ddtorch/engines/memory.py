@@ -6,12 +6,14 @@ memory. `benchmarks/memory.py` measures that.
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
 from ddtorch.data import Data
 from ddtorch.data.images import Images, StoredImages
+from ddtorch.engines.base import checked
+from ddtorch.engines.references import has_reference
 from ddtorch.experiment import Point
 from ddtorch.linalg.columns import HOLD_LIMIT, column_entries
 from ddtorch.linalg.memory import Footprint
@@ -20,7 +22,6 @@ from ddtorch.linalg.system import chunk_size
 from ddtorch.models import LinearModel
 from ddtorch.models.convolutional import ConvNet
 from ddtorch.models.kernel import pool_size
-from ddtorch.solvers.descent import Descent
 
 _SNAPSHOTS = 20
 _PAIR_TEST_ROWS = 2000
@@ -60,8 +61,7 @@ class LinearSizes:
 
     @property
     def model(self) -> LinearModel:
-        assert isinstance(self.lead.model, LinearModel)
-        return self.lead.model
+        return checked(self.lead.model, LinearModel)
 
     @cached_property
     def footprint(self) -> Footprint:
@@ -85,16 +85,6 @@ class LinearSizes:
     def square(self) -> int:
         """The smaller of their two Gram matrices."""
         return self.trials * min(self.footprint.rows, self.lead.params) ** 2
-
-    @property
-    def steps_on_samples(self) -> bool:
-        """Whether plain descent needs only A Aᵀ, as it does from zero on one wide design."""
-        lead, solver = self.lead, self.lead.solver
-        is_wide = self.footprint.rows <= self.points[0].params == lead.params
-        is_plain = isinstance(solver, Descent) and solver.is_heavy_ball(lead)
-        return (
-            is_wide and is_plain and lead.tasks == 1 and not (lead.intercept or lead.uses_trainer)
-        )
 
     def weights(self, fits: int) -> int:
         return self.trials * self.lead.params * self.footprint.outputs * fits
@@ -120,7 +110,7 @@ class LinearSizes:
 
     def stepping(self) -> int:
         """The step size's Gram matrix, any centred samples, and an optimiser's own weights."""
-        centred = self.lead.intercept * self.matrix
+        centred = (self.lead.intercept + (not self.lead.is_least_squares)) * self.matrix
         return self.square + centred + 3 * self.weights(len(self.points))
 
     def blocks(self, sizes: Sequence[int], merged_rounds: int) -> int:
@@ -160,6 +150,8 @@ class LinearSizes:
     def exact_fits(self, *, predicts: bool) -> int:
         """Beside the features. With `predicts`, each fit is scored as soon as it is made."""
         lead, size = self.lead, self.footprint
+        if not lead.is_least_squares:  # Newton's method copies one trial's features
+            return 2 * (self.matrix + self.square) // self.trials + self.scoring(len(self.points))
         size = size if predicts else replace(size, test_rows=0)
         claimed = [(point, point.solver.penalty(point)) for point in self.points]
         asked = [(point, point.ridge if value is None else value) for point, value in claimed]
@@ -173,6 +165,20 @@ class LinearSizes:
             ridges = [None if isinstance(v, str) else v / point.scale**2 for point, v in given]
             peaks.append(size.fit_all([point.params for point, _ in given], ridges))
         return max(peaks)
+
+    def staged(
+        self, learning: Callable[[LinearSizes], int], *, stacks: bool = False, whole: bool = False
+    ) -> int:
+        """The peak of a `StagedEngine`, whose `learn` holds `learning` beside the features.
+
+        With `stacks` it learns all the points at once, and with `whole` it holds their features.
+        """
+        stages = [self] if stacks else [LinearSizes([point], self.trials) for point in self.points]
+        peak = max(learning(each) + each.scoring(len(each.points)) for each in stages)
+        if has_reference(self.lead):
+            references = self.lead.tasks * self.weights(len(self.points))
+            peak = references + max(peak, self.exact_fits(predicts=False))
+        return self.features(whole=whole) + peak
 
 
 def overlay_entries(points: Sequence[Point], trials: int, fitting: int) -> int:

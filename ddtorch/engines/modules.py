@@ -5,25 +5,31 @@ from __future__ import annotations
 import copy
 from collections.abc import Iterator
 from contextlib import contextmanager
+from operator import attrgetter
+from typing import TYPE_CHECKING
 
 from ddtorch.data import Problem
 from ddtorch.data.batches import Batches, Shuffles
 from ddtorch.data.population import Population
-from ddtorch.draws import Draws
-from ddtorch.engines.networks import Nets, network_of
+from ddtorch.draws import Draws, seed_device
+from ddtorch.engines.base import checked
+from ddtorch.engines.nets import Nets
 from ddtorch.features.two_layer import Weights
 from ddtorch.lazy import torch
 from ddtorch.models.base import Setup, TrainedModel
 from ddtorch.models.network import EVALUATED_ROWS
+from ddtorch.scores import weights as scored
 from ddtorch.scores.predictions import Scores
+
+if TYPE_CHECKING:
+    from ddtorch.nn import Net
 
 
 def batches(
     problem: Problem, setup: Setup, size: int | None, visit: int = 0
 ) -> tuple[Batches, Batches]:
     """The training batches of this size, in the sweep's order, and the test batches."""
-    assert isinstance(setup.model, TrainedModel)
-    rows, held = problem.inputs.rows, setup.model.held
+    rows, held = problem.inputs.rows, checked(setup.model, TrainedModel).held
     shuffles = Shuffles(problem.draws.across_tasks, rows, visit)
     train = Batches(
         held(problem, setup, test=False), rows, size or rows, shuffles, problem.data.augmentation
@@ -35,6 +41,13 @@ def batches(
     return train, Batches(test, len(test.y), EVALUATED_ROWS)
 
 
+def forward_errors(module: Net, train: Batches, test: Batches) -> Scores:
+    """The errors of the module's own `forward`, on the training rows as they are stored."""
+    in_order = Batches(train.take, train.rows, EVALUATED_ROWS)
+    scores = module.evaluate(in_order, "train") | module.evaluate(test, "test")
+    return {name: value.view(1, 1) for name, value in scores.items()}
+
+
 class Dropout:
     """Seeds torch's own generator in each epoch, so that a resumed run repeats its dropout."""
 
@@ -42,9 +55,7 @@ class Dropout:
         self.seed = int(draws.generators("dropout")[0].integers(2**62))
 
     def start_epoch(self, epoch: int, device: torch.device) -> None:
-        is_gpu = device.type == "cuda"
-        generator = torch.cuda.default_generators[device.index] if is_gpu else None
-        (generator or torch.default_generator).manual_seed(self.seed + epoch)
+        seed_device(device, self.seed + epoch)
 
 
 @contextmanager
@@ -55,33 +66,31 @@ def generators_kept(device: str) -> Iterator[None]:
 
 
 class OneNet:
-    """A single network's module and batches, and its scores."""
+    """A single network's module, plan and batches, and its scores."""
 
-    def __init__(self, nets: Nets) -> None:
-        lead, problem = nets.work.lead, nets.work.problem()
-        sizes = {"width": nets.widths[0], "fake_features": lead.fake_features}
-        setup = Setup(model=lead.model, data=lead.source, **sizes)  # type: ignore[arg-type]
-        training = {"ridge": lead.ridge, **vars(nets.choice())}
-        self.module = network_of(lead).module(problem, setup, nets.smaller, **training)
-        self.train, self.test = batches(problem, setup, nets.batch)
+    def __init__(self, nets: Nets, width: int) -> None:
+        problem, setup, self.plan = nets.work.problem(), nets.setup(width), nets.plan(width)
+        training = {"ridge": setup.ridge, **self.plan.arguments}
+        self.module = nets.model.module(problem, setup, nets.smaller, **training)
+        self.train, self.test = batches(problem, setup, self.plan.batch)
         self.initial = copy.deepcopy(self.weights())
-        self.start = self._vector()
+        self._first = {name: value.clone() for name, value in self._parameters().items()}
 
     def weights(self) -> Weights:
         """The network's state dict in float64, with an axis for its one trial."""
         state = self.module.network.state_dict()
         return {k: (v.double() if v.is_floating_point() else v)[None] for k, v in state.items()}
 
-    def _vector(self) -> torch.Tensor:
-        return (
-            torch.nn.utils.parameters_to_vector(self.module.network.parameters()).detach().double()
-        )
+    def _parameters(self) -> Weights:
+        """As the layers use them, which after pruning is not as they are stored."""
+        network = self.module.network
+        names = (name.removesuffix("_orig") for name, _ in network.named_parameters())
+        return {name: attrgetter(name)(network).detach()[None] for name in sorted(names)}
 
     def is_lost(self) -> bool:
-        return not self._vector().isfinite().all()
+        return not all(value.isfinite().all() for value in self.module.network.parameters())
 
     def measure(self) -> Scores:
-        now, in_order = self._vector(), Batches(self.train.take, self.train.rows, EVALUATED_ROWS)
-        scores = {"weight_norm": now.norm(), "distance_from_init": now.dist(self.start.to(now))}
-        scores |= self.module.evaluate(in_order, "train") | self.module.evaluate(self.test, "test")
-        return {name: value.view(1, 1) for name, value in scores.items()}
+        errors = forward_errors(self.module, self.train, self.test)
+        weights = scored.Weights.of_network(self._parameters().values(), self._first.values())
+        return scored.weight_scores(weights) | errors

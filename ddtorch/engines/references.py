@@ -4,17 +4,24 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 
+from ddtorch.engines.stages import LinearStage, LossStage
+from ddtorch.engines.workspace import Workspace
 from ddtorch.experiment import Point
 from ddtorch.features.design import Design
 from ddtorch.lazy import torch
+from ddtorch.linalg.logistic import logistic_path
 from ddtorch.linalg.path import fit_all
 from ddtorch.linalg.penalties import tuned_path
 from ddtorch.linalg.system import Fits, System
+from ddtorch.models import NTK, LinearModel
 from ddtorch.scores.linear import rank_of
 from ddtorch.scores.predictions import Scores
+from ddtorch.settings import require
+from ddtorch.solvers import Exact
 
 
 def penalties(design: Design, points: Sequence[Point]) -> torch.Tensor:
@@ -46,29 +53,46 @@ def exact_fits(system: System, design: Design, points: Sequence[Point]) -> Itera
             yield fits.at(chosen)
 
 
+def _is_logistic(point: Point) -> bool:
+    """The outputs of `ntk` share their weights, so it is no logistic regression."""
+    model = point.model
+    is_plain = isinstance(model, LinearModel) and not isinstance(model, NTK)
+    return is_plain and point.identity["model.loss"] == "cross_entropy"
+
+
+def is_exact_classifier(point: Point) -> bool:
+    """Whether it asks for logistic regression's minimiser."""
+    return _is_logistic(point) and type(point.solver) is Exact
+
+
+def check_exact_classifier(point: Point) -> None:
+    require(
+        point.ridge or point.source.outputs == 2,
+        "With more than two classes, solver=exact needs ridge above 0 under cross_entropy: "
+        "separable classes have no minimiser. Try ridge=0.001.",
+    )
+
+
+def has_reference(point: Point) -> bool:
+    """CoCoA is held against the centralised fit on one task, if one process has every column."""
+    return point.solver.algorithm != "cocoa" or point.solver.process_count == point.tasks == 1
+
+
 @dataclass(frozen=True)
 class Reference:
     """The exact fits of all a job's points on one task, which share their factorisations."""
 
     design: Design
-    weights: torch.Tensor  # (trials, features, points, outputs)
+    weights: torch.Tensor  # in the layout of the points' stage, with a fit for each point
     ridge: torch.Tensor  # (trials, points)
-    scores: Scores  # `rank`, and `loo_mse` if it is wanted
+    scores: Scores  # `rank` and `loo_mse`; or the `solved` and `separates` of a `LossStage`
 
     @staticmethod
-    def of(design: Design, points: Sequence[Point]) -> Reference:
-        (trials, _, outputs), lead = design.y.shape, points[-1]
-        weights = design.y.new_zeros(trials, lead.params, len(points), outputs)
-        ridge, rank, loo_mse = design.y.new_full((3, trials, len(points)), torch.nan)
-        for fits in exact_fits(design.system(loo=lead.loo), design, points):
-            assert fits.weights is not None and fits.ridge is not None
-            index = list(fits.index)
-            weights[:, : fits.weights.shape[1], index], ridge[:, index] = fits.weights, fits.ridge
-            rank[:, index] = rank_of(fits).get("rank", torch.nan)
-            if fits.loo_sse is not None:
-                loo_mse[:, index] = fits.loo_sse / lead.n
-        scores = {"rank": rank, "loo_mse": loo_mse} if lead.loo else {"rank": rank}
-        return Reference(design, weights, ridge, scores)
+    def of(design: Design, points: Sequence[Point]) -> Reference | None:
+        if not has_reference(points[-1]):
+            return None
+        make = _least_squares if points[-1].is_least_squares else _other_loss
+        return make(design, points)
 
     def reached_from(
         self, start: torch.Tensor, index: Sequence[int], sizes: Sequence[int]
@@ -86,3 +110,65 @@ class Reference:
                 assert seen.weights is not None
                 exact[:, :size, column, None] += own - seen.weights
         return exact
+
+
+def _least_squares(design: Design, points: Sequence[Point]) -> Reference:
+    (trials, _, outputs), lead = design.y.shape, points[-1]
+    weights = design.y.new_zeros(trials, lead.params, len(points), outputs)
+    ridge, rank, loo_mse = design.y.new_full((3, trials, len(points)), torch.nan)
+    for fits in exact_fits(design.system(loo=lead.loo), design, points):
+        assert fits.weights is not None and fits.ridge is not None
+        index = list(fits.index)
+        weights[:, : fits.weights.shape[1], index], ridge[:, index] = fits.weights, fits.ridge
+        rank[:, index] = rank_of(fits).get("rank", torch.nan)
+        if fits.loo_sse is not None:
+            loo_mse[:, index] = fits.loo_sse / lead.n
+    scores = {"rank": rank}
+    if lead.loo or any(point.ridge == "loo" for point in points):
+        scores["loo_mse"] = loo_mse
+    return Reference(design, weights, ridge, scores)
+
+
+def _other_loss(design: Design, points: Sequence[Point]) -> Reference:
+    """Only logistic regression has an exact fit, and with many classes only under a penalty."""
+    (trials, _, outputs), lead, ridge = design.y.shape, points[-1], penalties(design, points)
+    weights = design.y.new_zeros(trials, 1 + lead.params, len(points), outputs)
+    solved, separates = torch.zeros_like(ridge, dtype=torch.bool).repeat(2, 1, 1)
+    index = [j for j, point in enumerate(points) if point.ridge or outputs == 2]
+    if index and _is_logistic(lead):
+        features = design.system().to_samples(design.train.block(0, lead.params))
+        asked = [points[j].params for j in index], ridge[0, index].tolist(), lead.intercept
+        for trial, targets in enumerate(design.problem.targets):
+            for place, fit in logistic_path(features[trial], targets, *asked):
+                j, stacked = index[place], fit.stacked(outputs)
+                weights[trial, : len(stacked), j] = stacked
+                solved[trial, j], separates[trial, j] = fit.converged, fit.separates
+    return Reference(design, weights, ridge, {"solved": solved, "separates": separates})
+
+
+def stage_of(
+    work: Workspace,
+    index: Sequence[int],
+    design: Design,
+    reference: Reference | None,
+    task: int = 0,
+    visit: int = 0,
+    start: torch.Tensor | None = None,
+) -> LinearStage:
+    """Of the job's points at `index`, which start from zero unless they have learnt a task."""
+    points, (trials, _, outputs) = [work.points[j] for j in index], design.y.shape
+    lead = points[-1]
+    if start is None:
+        size = lead.params + (not lead.is_least_squares)
+        start = design.y.new_zeros(trials, size, len(index), outputs)
+    fields: dict[str, Any] = {"points": points, "index": index, "task": task, "visit": visit}
+    fields |= {"design": design, "start": start}
+    if reference is None:
+        return LinearStage(ridge=penalties(design, points), **fields)
+    fields["ridge"] = reference.ridge[:, list(index)]
+    fields["exact"] = reference.reached_from(start, index, [point.params for point in points])
+    scores = {name: values[:, list(index)] for name, values in reference.scores.items()}
+    if lead.is_least_squares:
+        return LinearStage(exact_scores=scores, **fields)
+    fields |= scores
+    return LossStage(**fields)

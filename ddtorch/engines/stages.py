@@ -1,217 +1,217 @@
-"""What the engines of linear models share: task sequences, exact references and final scores."""
+"""A *stage* is the problem that some linear fits solve on one task. Here is how they are scored."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from functools import cached_property
+from typing import TYPE_CHECKING
 
-from ddtorch.engines.base import BLOW_UP, Engine, Sharing
-from ddtorch.engines.curve import Curve
-from ddtorch.engines.memory import LinearSizes
-from ddtorch.engines.references import Reference, penalties
-from ddtorch.engines.workspace import Workspace
+from ddtorch.engines.base import BLOW_UP, checked
 from ddtorch.experiment import Point
-from ddtorch.features.design import Design
 from ddtorch.lazy import torch
-from ddtorch.linalg.columns import HOLD_LIMIT
+from ddtorch.linalg.columns import prefixes
+from ddtorch.linalg.grams import Grams
 from ddtorch.linalg.system import squares
 from ddtorch.models import LinearModel
-from ddtorch.scores.linear import score_weights, with_losses
-from ddtorch.scores.predictions import Scores
-from ddtorch.scores.rows import Outcome, Table, table_of
-from ddtorch.solvers.linear import REACHED, Stage
+from ddtorch.models.base import State
+from ddtorch.scores.linear import RISK_PARTS, score_weights, with_losses
+from ddtorch.scores.losses import LOSSES, Loss
+from ddtorch.scores.predictions import Scores, errors
+from ddtorch.scores.weights import Weights, weight_scores
+from ddtorch.solvers import Stage
 
-_MOST_EVALUATIONS = 50  # columns of the task-by-time matrix
-Converged = Callable[["torch.Tensor"], "torch.Tensor"]  # from weights to (trials, fits) flags
+if TYPE_CHECKING:
+    from ddtorch.nn import FeatureNet
 
 
-@dataclass(frozen=True)
-class Visit:
-    """A stage, with what an engine needs beside the mathematics."""
+@dataclass(frozen=True, kw_only=True)
+class LinearStage(Stage):
+    """A least-squares stage, with what the engines need beside what a user's solver is given."""
 
-    work: Workspace
-    index: Sequence[int]  # of the stage's points in the job
-    stage: Stage
-    kept: dict[str, Any] = field(default_factory=dict)  # lasts until this task's next visit
-    shared: dict[str, Any] = field(default_factory=dict)  # lasts until the job's next point
+    points: Sequence[Point]
+    index: Sequence[int]  # of the points in their job
+    task: int = 0
+    exact_scores: Scores = field(default_factory=dict)  # that describe `exact`, such as `rank`
 
     @property
     def lead(self) -> Point:
-        return self.work.points[self.index[-1]]
+        return self.points[-1]
 
+    @property
+    def model(self) -> LinearModel:
+        return checked(self.lead.model, LinearModel)
 
-@dataclass(frozen=True)
-class Learnt:
-    """The end of a stage."""
+    @property
+    def loss(self) -> Loss:
+        return LOSSES[self.model.loss]
 
-    weights: torch.Tensor  # (trials, features, fits, outputs)
-    converged: torch.Tensor | bool
-    columns: Mapping[str, Any] = field(default_factory=dict)  # more of them for the results
-    curve: Curve | None = None
-    stopped: bool = False  # it was told when to stop
-    scores: Scores | None = None  # those of `weights` on this task, if they are known already
+    @property
+    def samples(self) -> int:
+        return self.design.problem.inputs.rows
 
-
-@dataclass(frozen=True)
-class PlainTraining:
-    """How a Trainer takes one point's module through a stage, to an engine's numbers."""
-
-    arguments: Mapping[str, Any]  # of the module
-    epochs: int
-    checks: Sequence[int]  # when to ask `converged`
-    logs: Sequence[int]
-    converged: Converged
-    batch: int | None = None  # samples; None is all
-    columns: Mapping[str, Any] = field(default_factory=dict)
-    stopped: bool = False
-    time: Callable[[int], float] = float  # the iterations that so many epochs stand for
-
-
-def without_blow_ups(stage: Stage, weights: torch.Tensor) -> torch.Tensor:
-    """The weights, with NaN for each fit whose objective has blown up."""
-    at_start = stage.objective(stage.start) + squares(stage.design.y[:, :, None])
-    blown_up = stage.objective(weights) > BLOW_UP * at_start
-    return torch.where(blown_up[:, None, :, None], torch.nan, weights)
-
-
-def is_least_squares(point: Point) -> bool:
-    return isinstance(point.model, LinearModel) and point.model.loss == "squared"
-
-
-@dataclass(frozen=True)
-class StagedEngine(Engine):
-    """Subclass it with `learn`, which takes some points through one task."""
-
-    def learn(self, visit: Visit) -> Learnt:
-        raise NotImplementedError
-
-    def plainly(self, visit: Visit) -> PlainTraining:
-        """What `engine=lightning` does in this engine's place, for one point and trial."""
-        raise NotImplementedError
-
-    def stacks(self, point: Point) -> bool:
-        """Whether `learn` takes all a job's points at once, rather than one at a time."""
+    @property
+    def trains_intercept(self) -> bool:
+        """Under the squared loss, centring the data fits the intercept."""
         return False
 
-    def needs_reference(self, point: Point) -> bool:
-        """Whether the stage has `exact`."""
-        return True
+    def feature_scales(self, fits: int = 0) -> torch.Tensor:
+        """Each point's factor on its features. A lone point's is repeated for that many `fits`."""
+        return self.start.new_tensor([point.scale for point in self._each(fits)])
 
-    def holds_features(self, point: Point) -> bool:
-        return False
+    def _each(self, fits: int) -> list[Point]:
+        return [*self.points] * max(fits // len(self.points), 1)
 
-    def designs(self, work: Workspace, point: Point) -> list[Design]:
-        """One for each task."""
-        return [work.design(task) for task in range(point.tasks)]
+    @cached_property
+    def grams(self) -> Grams:
+        return Grams(self.columns, self.design.y)
 
-    def sharing(self, point: Point) -> Sharing:
-        nested = isinstance(point.model, LinearModel) and point.model.nested
-        return (("ridge", "width") if nested and point.data.nested_in_width else ("ridge",),)
+    @cached_property
+    def centred(self) -> torch.Tensor:
+        """A, with a row for each sample even if there is an intercept: (trials, rows, features)."""
+        return self.design.system().to_samples(self.columns.whole()).contiguous()
 
-    def points_per_job(self, point: Point) -> int | None:
-        return 16
+    @property
+    def is_wide(self) -> bool:
+        """Whether every fit has all the columns of A, and A has no more rows than that."""
+        has_all = self.points[0].params == self.lead.params
+        return has_all and self.design.train.rows <= self.lead.params and not self.lead.intercept
 
-    def stage_memory(self, sizes: LinearSizes) -> int:
-        """What `learn` holds for these points, beside their features and their final scores."""
-        return 0
+    @property
+    def matrix(self) -> torch.Tensor:
+        """The rows that single steps are taken on: (trials, rows, weights)."""
+        return self.centred
 
-    def memory(self, points: Sequence[Point], trials: int) -> int:
-        lead, sizes = points[-1], LinearSizes(points, trials)
-        stages = [sizes] if self.stacks(lead) else [LinearSizes([p], trials) for p in points]
-        peak = max(self.stage_memory(each) + each.scoring(len(each.points)) for each in stages)
-        if self.needs_reference(lead):
-            references = lead.tasks * sizes.weights(len(points))
-            peak = references + max(peak, sizes.exact_fits(predicts=False))
-        whole = self.holds_features(lead) and not sizes.steps_on_samples
-        return sizes.features(whole=whole) + peak
+    @cached_property
+    def targets(self) -> torch.Tensor:
+        """Those rows' (trials, rows, outputs) targets."""
+        return self.design.system().to_samples(self.design.y).contiguous()
 
-    def trial_weight(self, points: Sequence[Point]) -> int:
-        point = points[-1]
-        model, outputs = point.model, point.source.outputs
-        assert isinstance(model, LinearModel)
-        rows, count = model.rows(point), point.params
-        test = 0 if point.knows_truth else point.source.test_rows
-        held = min((rows + test) * count, 2 * HOLD_LIMIT) + test * point.source.inputs
-        whole = 3 * rows * count if count < 1.25 * rows or self.holds_features(point) else 0
-        factors = (1 if whole else 4) * min(rows, count) ** 2  # a QR works in those copies
-        return point.tasks * max(whole, held) + factors + 6 * count * outputs + model.memory(point)
+    @cached_property
+    def scales(self) -> torch.Tensor:
+        """(weights, fits, 1): turns modules' weights into the stage's. It is 0 past a fit's end."""
+        sizes, intercepts = [p.params for p in self.points], self.start.shape[1] - self.lead.params
+        scales = prefixes(self.lead.params, sizes, self.start) * self.feature_scales()[:, None]
+        return torch.nn.functional.pad(scales, (0, 0, 0, 0, intercepts, 0), value=1)
 
-    def references(self, work: Workspace) -> list[Reference | None]:
-        wanted = self.needs_reference(work.lead)
-        designs = self.designs(work, work.lead)
-        return [Reference.of(design, work.points) if wanted else None for design in designs]
+    @property
+    def penalties(self) -> torch.Tensor:
+        """The factor on each squared weight in the penalty, in a shape to multiply weights by."""
+        return self.ridge[:, None, :, None]
 
-    @staticmethod
-    def stage(
-        work: Workspace,
-        index: Sequence[int],
-        design: Design,
-        reference: Reference | None,
-        start: torch.Tensor | None = None,
-        visit: int = 0,
-    ) -> Stage:
-        points = [work.points[position] for position in index]
-        if start is None:
-            trials, _, outputs = design.y.shape
-            start = design.y.new_zeros(trials, points[-1].params, len(index), outputs)
-        if reference is None:
-            return Stage(points, design, visit, start, penalties(design, points))
-        exact = reference.reached_from(start, index, [point.params for point in points])
-        return Stage(points, design, visit, start, reference.ridge[:, list(index)], exact)
+    def leaves_residual(self) -> torch.Tensor:
+        """(trials, fits): whether the best fit misses some samples."""
+        assert self.exact is not None
+        y = self.design.y[:, :, None]
+        return squares(y - self.design.train.times(self.exact)) > 1e-16 * squares(y)
 
-    def fit(self, work: Workspace) -> Iterator[Outcome]:
-        everyone, references = list(range(len(work.points))), self.references(work)
-        shared: list[dict[str, Any]] = [{} for _ in references]
-        for index in [everyone] if self.stacks(work.lead) else [[j] for j in everyone]:
-            yield self._learn_tasks(work, index, references, shared)
+    def without_blow_ups(self, weights: torch.Tensor) -> torch.Tensor:
+        """The weights, with NaN for each fit whose objective has blown up."""
+        at_start = self.objective(self.start) + squares(self.design.y[:, :, None])
+        blown_up = self.objective(weights) > BLOW_UP * at_start
+        return torch.where(blown_up[:, None, :, None], torch.nan, weights)
 
-    def _learn_tasks(
-        self,
-        work: Workspace,
-        index: list[int],
-        references: Sequence[Reference | None],
-        shared: Sequence[dict[str, Any]],
-    ) -> Outcome:
-        points = [work.points[position] for position in index]
-        lead, designs = points[-1], self.designs(work, points[-1])
-        for design in designs:
-            design.system(predicts=True)  # holds the columns that every evaluation needs
-        kept: list[dict[str, Any]] = [{} for _ in designs]
-        tables: dict[str, list[Table]] = {"history": [], "tasks": []}
-        weights, converged, visits = None, True, len(work.task_order)
-        stride = -(-visits // max(_MOST_EVALUATIONS, lead.tasks))
-        for visit, task in enumerate(work.task_order):
-            reference = references[task]
-            stage = self.stage(work, index, designs[task], reference, weights, visit)
-            learnt = self.learn(Visit(work, index, stage, kept[task], shared[task]))
-            weights, converged = learnt.weights, converged & learnt.converged  # type: ignore[assignment]
-            tables["history"] += learnt.curve.tables(visit) if learnt.curve else ()
-            if (visits - 1 - visit) % stride:
-                continue
-            by_task = [
-                (seen == task and learnt.scores) or score_weights(design, points, weights)
-                for seen, design in enumerate(designs)
-            ]
-            for seen, each in enumerate(by_task if lead.tasks > 1 else ()):
-                means = {name: each[name].mean(0) for name in ("train_mse", "test_mse")}
-                where = {"point": index, "visit": visit, "task": seen, "trials": len(work.trials)}
-                tables["tasks"].append(table_of(**where, **means))
-        assert weights is not None
-        scores = {
-            name: torch.stack([each[name] for each in by_task]).mean(0) for name in by_task[0]
-        }
-        if lead.tasks > 1:
-            earlier = [each["train_mse"] for seen, each in enumerate(by_task) if seen != task]
-            scores["forgetting"] = torch.stack(earlier).mean(0)
-        scores["ridge_value"] = stage.ridge * stage.ridge.new_tensor([p.scale**2 for p in points])
-        if reference:
-            scores |= {name: values[:, index] for name, values in reference.scores.items()}
-            scores["min_norm_distance"] = stage.distance(weights)
-        if "loo_mse" in scores:  # it describes the exact solution
-            reached = converged & (scores["min_norm_distance"] <= REACHED)
-            scores["loo_mse"] = torch.where(reached, scores["loo_mse"], torch.nan)
-        assert isinstance(lead.model, LinearModel)
-        model = lead.model.export(designs[0], lead.width, weights) if work.keeps_model else None
-        columns = {**with_losses(scores), **learnt.columns}
-        return Outcome(index, columns, converged, learnt.stopped, tables, model)
+    def scores(self, weights: torch.Tensor) -> Scores:
+        """Of one fit for each point, or of any number of fits if there is one point."""
+        return with_losses(score_weights(self.design, self._each(weights.shape[2]), weights))
+
+    def for_curve(self, scores: Scores, weights: torch.Tensor) -> Scores:
+        """The columns of a training curve, given the weights' `scores`."""
+        kept = {name: values for name, values in scores.items() if name not in RISK_PARTS}
+        return kept if self.exact is None else kept | {"min_norm_distance": self.distance(weights)}
+
+    def measure(self, weights: torch.Tensor) -> Scores:
+        return self.for_curve(self.scores(weights), weights)
+
+    def weights_of(self, module: FeatureNet) -> torch.Tensor:
+        """The weights of a lone point's module, in the stage's layout and units."""
+        return (module.weight.detach().to(self.start) * self.lead.scale)[None, :, None]
+
+    def export(self, weights: torch.Tensor) -> State:
+        """The saved model of the last point's first trial."""
+        return self.model.export(self.design, self.lead.width, weights[:, :, -1:])
+
+
+@dataclass(frozen=True, kw_only=True)
+class LossStage(LinearStage):
+    """The problem Σ loss + λ‖x‖² under any other loss, where the intercept has to be trained.
+
+    Weights are (trials, 1 + features, fits, outputs), and their first row is the intercept on the
+    centred features. Two classes have the weights −x/2 and x/2, for logistic regression's x.
+    """
+
+    solved: torch.Tensor  # (trials, fits): whether `exact` is a minimiser or a separator
+    separates: torch.Tensor  # (trials, fits): whether it is the latter
+
+    @property
+    def trains_intercept(self) -> bool:
+        return self.lead.intercept
+
+    @cached_property
+    def matrix(self) -> torch.Tensor:
+        return torch.nn.functional.pad(self.centred, (1, 0), value=self.lead.intercept)
+
+    @cached_property
+    def targets(self) -> torch.Tensor:
+        return self.design.problem.targets.contiguous()
+
+    @cached_property
+    def penalties(self) -> torch.Tensor:
+        factor = self.loss.penalty_factor(self.start.shape[3])
+        penalties = factor * self.ridge[:, None, :, None] * (self.scales > 0)
+        penalties[:, 0] = 0
+        return penalties
+
+    def leaves_residual(self) -> torch.Tensor:
+        """Without an exact fit to ask, that takes a penalty or fewer weights than rows."""
+        if self.loss.needs_classes:  # if there is no minimiser, the gradients die away
+            return self.solved & ~self.separates
+        sizes = self.start.new_tensor([point.params for point in self.points])
+        return (self.ridge > 0) | (sizes < self.design.train.rows)
+
+    def distance(self, weights: torch.Tensor) -> torch.Tensor:
+        """From the minimiser, relatively. A separator has a direction only, so from that it is the
+        distance between unit vectors. NaN where there is neither."""
+        assert self.exact is not None
+        size = squares(self.exact).clamp(min=1e-300)
+        stretch = torch.where(self.separates, size / squares(weights).clamp(min=1e-300), 1).sqrt()
+        gap = squares(weights * stretch[:, None, :, None] - self.exact) / size
+        return torch.where(self.solved, gap.sqrt(), torch.nan)
+
+    def _outputs(self, weights: torch.Tensor, *, test: bool) -> torch.Tensor:
+        """(trials, samples, fits, outputs), on the training or the test samples."""
+        design, sizes = self.design, [point.params for point in self._each(weights.shape[2])]
+        raw = (design.test if test else design.train).hold().times(weights[:, 1:], sizes)
+        if design.means is not None:
+            return (raw if test else design.system().to_samples(raw)) + weights[:, :1]
+        if test:
+            return design.finish(raw)
+        at_zero = self.targets - design.y.view_as(self.targets)  # `ntk` starts from its network
+        return design.by_sample(raw) + at_zero[:, :, None]
+
+    def objective(self, weights: torch.Tensor) -> torch.Tensor:
+        terms = self.loss.terms(self._outputs(weights, test=False), self.targets[:, :, None])
+        return terms.sum((1, 3)) + (self.penalties * weights.square()).sum((1, 3))
+
+    def scores(self, weights: torch.Tensor) -> Scores:
+        problem, own = self.design.problem, weights[:, 1:]
+        train, test = (self._outputs(weights, test=held_out) for held_out in (False, True))
+        scores = errors("train", train, self.targets, problem.data.has_classes, self.loss)
+        scores |= errors("test", test, problem.test[1], problem.data.has_classes, self.loss)
+        is_binary = self.loss.needs_classes and weights.shape[3] == 2
+        reported = own[..., 1:] - own[..., :1] if is_binary else own
+        scores |= weight_scores(Weights(reported, self.feature_scales(weights.shape[2])))
+        if is_binary:
+            leads = (train * (2 * self.targets - 1)[:, :, None]).sum(3)
+            scores["margin"] = leads.amin(1) / scores["weight_norm"]
+        return scores
+
+    def weights_of(self, module: FeatureNet) -> torch.Tensor:
+        offset = module.offset.detach().to(self.start)
+        return torch.cat([offset[None, None, None], super().weights_of(module)], 1)
+
+    def export(self, weights: torch.Tensor) -> State:
+        state, last = super().export(weights[:, 1:]), weights[:, :, -1:]
+        if self.design.means is not None:
+            state["bias"] = (last[:, :1] - self.design.means.times(last[:, 1:]))[0, 0, 0]
+        return state

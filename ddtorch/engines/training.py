@@ -6,20 +6,18 @@ minibatch's arithmetic, and importing Lightning takes longer than most sweeps.
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Sequence
-from functools import partial
+from bisect import bisect_right
+from collections.abc import Callable, Sequence
 from typing import Any
 
-from ddtorch.data.batches import Shuffles
 from ddtorch.engines.checkpoints import Checkpoint
 from ddtorch.engines.curve import Curve
-from ddtorch.engines.graphs import graphed
 from ddtorch.lazy import torch
-from ddtorch.optim.choice import OptimizerChoice
+from ddtorch.optim.plan import Schedule
 
 
 class Training:
-    """Some fits on their way. `position` counts the epochs or rounds that they have taken."""
+    """The state of a batch of fits during training. `position` counts their epochs or rounds."""
 
     def __init__(self, curve: Curve) -> None:
         self.curve, self.position = curve, 0
@@ -50,81 +48,50 @@ class Training:
         self.flush()
         return {"position": self.position, "curve": self.curve.state(), "state": self.state()}
 
-    def resume(self, checkpoint: Checkpoint) -> None:
-        """Continue from the saved `content`, if there is any."""
-        if saved := checkpoint.load():
-            self.position = saved["position"]
-            self.curve.restore(saved["curve"])
-            self.restore(saved["state"])
+    def go_on(self, stops: Sequence[int], checks: Sequence[int]) -> bool:
+        """Move towards the first of `stops`, and say whether the training has ended there."""
+        self.position = self.advance(stops[0])
+        if self.position < stops[0]:
+            return False
+        with torch.no_grad():
+            has_ended = self.position in checks and self.finished()
+            if self.position in self.curve.logs or (has_ended and self.curve.logs):
+                self.note()
+        return has_ended
 
     def run(self, checks: Sequence[int], checkpoint: Checkpoint) -> None:
         """Iterate up to the last of `checks`, or until `finished` is true at one of them."""
-        self.resume(checkpoint)
-        first, logs = self.position, self.curve.logs
+        if saved := checkpoint.load("state"):
+            self.position = saved["position"]
+            self.curve.restore(saved["curve"])
+            self.restore(saved["state"])
+        first, stops = self.position, sorted({*checks, *self.curve.logs})
         with checkpoint.holding_signals():
-            for until in sorted(mark for mark in {*checks, *logs} if mark > first):
-                while self.position < until:
-                    if self.position > first:
-                        checkpoint.offer(self.content)
-                    self.position = self.advance(until)
-                with torch.no_grad():
-                    done = until in checks and self.finished()
-                    if until in logs or (done and logs):
-                        self.note()
-                if done:
+            while stops := stops[bisect_right(stops, self.position) :]:
+                if self.position > first:
+                    checkpoint.offer(self.content)
+                if self.go_on(stops, checks):
                     break
         self.flush()
 
 
-class Epochs:
-    """Epochs of single steps, by any torch optimiser and schedule."""
+class Optimization:
+    """A torch optimiser and its schedule, stepped when a Trainer would step them."""
 
-    def __init__(
-        self,
-        optimizer: torch.optim.Optimizer,
-        scheduler: Any,
-        shuffles: Shuffles,
-        batch: int,
-    ) -> None:
-        self.optimizer, self.scheduler = optimizer, scheduler
-        self.shuffles, self.batch = shuffles, batch
+    def __init__(self, optimizer: torch.optim.Optimizer, schedule: Schedule | None) -> None:
+        self.optimizer, self.scheduler = optimizer, schedule and schedule["scheduler"]
+        self.interval = schedule and schedule["interval"]
         self.first_step = float(optimizer.param_groups[0].get("lr") or torch.nan)
-        self._step: Callable[..., object] | None = None
 
-    @staticmethod
-    def of(
-        choice: OptimizerChoice,
-        parameters: Iterable[torch.Tensor],
-        shuffles: Shuffles,
-        batch: int,
-        output_scale: float | None = None,
-    ) -> Epochs:
-        return Epochs(*choice.make(parameters, output_scale), shuffles, batch)
+    def end_step(self) -> None:
+        if self.scheduler and self.interval == "step":
+            self.scheduler.step()
 
-    def take(
-        self, epoch: int, gradients: Callable[[Any], Any], *, replayable: bool = False
-    ) -> None:
-        """`gradients(rows)` sets each `.grad` for the minibatch of these (trials, size) rows, or
-        of all rows for None. It returns the summed objective over the full batch's size.
-
-        `replayable` promises that `gradients` is the same in each epoch, and that whatever it reads
-        is only ever changed in place. A GPU then replays the step from a graph.
-        """
-        step = partial(self._descend, gradients)
-        if replayable and self._step is None:
-            self._step = graphed(step, [self.optimizer])
-        for rows in self.shuffles.batches(epoch, self.batch):
-            (self._step or step)(*([] if rows is None else [rows]))
-        self.end(lambda: float(gradients(None)) * self.batch / self.shuffles.rows)
-
-    def _descend(self, gradients: Callable[[Any], Any], rows: torch.Tensor | None = None) -> None:
-        self.optimizer.step(partial(gradients, rows))
-
-    def end(self, objective: Callable[[], float]) -> None:
-        """Step the schedule after an epoch. Only a plateau schedule asks for the objective."""
+    def end_epoch(self, objective: Callable[[], Any]) -> None:
+        """Only a plateau schedule asks for the objective on all the samples."""
         if isinstance(self.scheduler, torch.optim.lr_scheduler.ReduceLROnPlateau):
-            self.scheduler.step(objective())
-        elif self.scheduler:
+            self.scheduler.step(float(objective()))
+        elif self.scheduler and self.interval == "epoch":
             self.scheduler.step()
 
     def state(self) -> dict[str, Any]:

@@ -8,7 +8,7 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from ddtorch.engines.base import Engine, Sharing
+from ddtorch.engines.base import Engine, Sharing, checked
 from ddtorch.engines.workspace import Workspace
 from ddtorch.experiment import Point
 from ddtorch.lazy import torch
@@ -35,16 +35,18 @@ class TreesEngine(Engine):
         return (lead.n + source.test_rows) * (inputs + (len(sizes) + 4) * source.outputs)
 
     def fit(self, work: Workspace) -> Iterator[Outcome]:
-        problem, model, fakes = work.problem(), work.lead.model, work.lead.fake_features
-        assert isinstance(model, Ensemble)
+        problem, model, fakes = (
+            work.problem(),
+            checked(work.lead.model, Ensemble),
+            work.lead.fake_features,
+        )
         splits = [problem.padded_inputs(fakes, test=test)[0] for test in (False, True)]
         inputs, n = torch.cat(splits).float().cpu().numpy(), work.lead.n
         y, y_test, classes = problem.targets.cpu(), problem.test[1].cpu(), problem.data.has_classes
 
         wanted: dict[int, dict[int, list[int]]] = {}  # by leaves, then by trees
         for position, point in enumerate(work.points):
-            assert isinstance(point.model, Ensemble)
-            leaves, trees = point.model.size(point)
+            leaves, trees = checked(point.model, Ensemble).size(point)
             wanted.setdefault(leaves, {}).setdefault(trees, []).append(position)
         most = max(map(max, wanted.values()))
         seeds = (work.draws.generators("trees")[0].random(most) * 2**32).astype(np.int64).tolist()

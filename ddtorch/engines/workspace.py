@@ -23,7 +23,7 @@ OnCurve = Callable[[Point, int, dict[str, float]], None]
 
 
 def batch_id(points: Sequence[Point], trials: Sequence[int]) -> str:
-    return digest([[point.id for point in points], trials])
+    return digest([[point.key for point in points], trials])
 
 
 @dataclass(frozen=True)
@@ -35,6 +35,7 @@ class Workspace:
     checkpoints: Path | None = None  # the folder
     keeps_model: bool = False  # whether the last point's outcome should carry its model
     on_curve: OnCurve | None = None
+    scratch: dict[Any, Any] = field(default_factory=dict)  # what an engine reuses within the job
     _problems: dict[int, Problem] = field(default_factory=dict)
     _designs: dict[int, Design] = field(default_factory=dict)
     _checkpoints: list[Path] = field(default_factory=list)
@@ -82,13 +83,17 @@ class Workspace:
             return Checkpoint(None)
         name = f"{batch_id(among or self.points, self.trials)}-{digest(stage)[:8]}.pt"
         self._checkpoints.append(self.checkpoints / name)
-        return Checkpoint(self.checkpoints / name, self.lead.checkpoint_seconds)
+        job = {"points": [point.key for point in self.points], "trials": list(self.trials)}
+        keys = self.lead.identity | self.lead.sizes
+        return Checkpoint(self.checkpoints / name, self.lead.checkpoint_seconds, job, keys)
 
     def remove_checkpoints(self) -> None:
         for path in self._checkpoints:
             path.unlink(missing_ok=True)
 
-    def curve(self, index: Sequence[int], logs: Sequence[int]) -> Curve:
+    def curve(
+        self, index: Sequence[int], logs: Sequence[int], counts_entries: bool = False
+    ) -> Curve:
         """For the points at `index`, to be scored after these numbers of iterations."""
         on_curve = self.on_curve
 
@@ -100,4 +105,5 @@ class Workspace:
 
         is_shown = on_curve and self.trials[0] == 0 and self.lead.tasks == 1
         is_kept = index and self.trials[0] < HISTORY_TRIALS
-        return Curve(index, self.trials, logs if is_kept else (), report if is_shown else None)
+        on_entry = report if is_shown else None
+        return Curve(index, self.trials, logs if is_kept else (), on_entry, counts_entries)

@@ -45,10 +45,15 @@ class Design:
 
     def finish(self, raw: torch.Tensor) -> torch.Tensor:
         """(trials, rows, fits, outputs) predictions, from the test columns times the weights."""
-        outputs = self.problem.targets.shape[2]
-        if raw.shape[3] != outputs:  # the outputs were stacked as rows
-            raw = raw[..., 0].unflatten(1, (-1, outputs)).mT
+        raw = self.by_sample(raw)
         return raw if self.offset is None else raw + self.offset[:, :, None]
+
+    def by_sample(self, values: torch.Tensor) -> torch.Tensor:
+        """(trials, samples, fits, outputs), even from a design with a row for each output."""
+        outputs = self.problem.targets.shape[2]
+        return (
+            values if values.shape[3] == outputs else values[..., 0].unflatten(1, (-1, outputs)).mT
+        )
 
     def split(self, weights: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
         """The weights of the real columns and of the fake ones."""

@@ -79,7 +79,7 @@ class Frame:
         """From the inputs' mean and the (trials, rows, outputs) targets."""
         shift = targets.mean(1, keepdim=True) * (not classes)
         spread = (targets - shift).square().sum(2, keepdim=True).mean(1, keepdim=True).sqrt()
-        return Frame(centre, shift, torch.where(spread > 0, spread, 1))
+        return Frame(centre, shift, torch.where((spread > 0) & (not classes), spread, 1))
 
     @staticmethod
     def of(problem: Problem, fakes: int) -> Frame:

@@ -9,7 +9,7 @@ of them it was written after. The changelog tells users the same in words.
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -18,6 +18,9 @@ import numpy as np
 Keys = Mapping[str, Any]  # a point's dotted keys and their values
 Rows = Mapping[str, np.ndarray]  # the columns of one point's stored rows, a value for each trial
 _REACHED = 1e-3  # the `min_norm_distance` within which a fit is the exact solution
+# Marks a table that format 1 may have prepared otherwise: it kept copies of a row, and divided
+# every column by its standard deviation. Other tables keep their ids, and their stored rows.
+ADJUSTED = "data.adjusted"
 
 
 @dataclass(frozen=True)
@@ -112,6 +115,120 @@ def _wide_with_a_tiny_penalty(keys: Keys, rows: Rows) -> bool:
     return keys["n"] <= keys["params"] and ((ridge > 0) & (ridge < 1e-10 * keys["params"])).any()
 
 
+def may_be_scaled_otherwise(rows: np.ndarray, inputs: Sequence[Mapping[str, Any]], n: int) -> bool:
+    """Whether some `n` of a table's rows have an input that is constant, or rarely active.
+
+    That takes nine tenths of them to agree on its value, up to rounding.
+    """
+    for column, cells in zip(inputs, rows.T, strict=False):
+        values = np.sort(cells[~np.isnan(cells)])
+        needed = int(0.9 * (n - len(cells) + len(values)))
+        if not 0 < needed <= len(values):
+            return True
+        if "categories" in column:  # each is a column of its own, and zero in the other rows
+            counts = np.bincount(values.astype(int), minlength=len(column["categories"]))
+            if len(values) - counts.min() >= needed:
+                return True
+            continue
+        low, high = values[: len(values) - needed + 1], values[needed - 1 :]
+        if (high - low <= 1e-6 * np.maximum(abs(low), abs(high))).any():
+            return True
+    return False
+
+
+def _picks_its_step(keys: Keys, *, of_network: bool) -> bool:
+    """These go by the keys that a point has, which a user's subclass inherits."""
+    is_default = keys.get("solver.optimizer") == "SGD" and keys["solver.lr"] is None
+    return is_default and ("model.dtype" in keys) == of_network
+
+
+def _momentum(keys: Keys, default: float = 0.0) -> float:
+    given = (keys["solver.optimizer_options"] or {}).get("momentum", keys["solver.momentum"])
+    return float(default if given is None else given)
+
+
+def _stopped_leaps(keys: Keys) -> bool:
+    if not _picks_its_step(keys, of_network=False) or keys.get("solver.leap", False) is False:
+        return False
+    extras = (keys[f"solver.{name}"] for name in ("momentum", "schedule", "optimizer_options"))
+    is_stopped = keys["solver.epochs"] or any(key.startswith("trainer.") for key in keys)
+    return bool(is_stopped) and keys["model.loss"] == "squared" and not any(extras)
+
+
+def _step_was_a_factor_on_the_gradient(keys: Keys) -> bool:
+    """That made no difference to plain SGD on a schedule that multiplies the step."""
+    if not _picks_its_step(keys, of_network=False):
+        return False
+    multiplying = (None, "StepLR", "MultiStepLR", "ExponentialLR", "PolynomialLR", "LinearLR")
+    is_plain = keys["solver.schedule"] in (*multiplying, "ConstantLR", "CosineAnnealingLR")
+    extras = keys["solver.optimizer_options"] or "eta_min" in (
+        keys["solver.schedule_options"] or {}
+    )
+    return bool(extras or not is_plain or ("solver.batch_size" in keys and _momentum(keys)))
+
+
+def _one_cycle_in_steps(keys: Keys) -> bool:
+    if not str(keys.get("solver.schedule")).endswith("OneCycleLR"):
+        return False
+    options, epochs = keys["solver.schedule_options"] or {}, keys["solver.epochs"] or 0
+    return "steps_per_epoch" in options or options.get("total_steps", 0) > epochs
+
+
+def _cocoa_drew_for_mixed_rows(keys: Keys) -> bool:
+    is_by_sample = keys.get("solver.local") == "sgd" or keys.get("solver.message_noise")
+    return bool(is_by_sample and keys["intercept"])
+
+
+def _exact_classifier_under_a_trainer(keys: Keys) -> bool:
+    is_exact = keys.get("solver") == "exact" and keys.get("model.loss") == "cross_entropy"
+    return is_exact and "trainer" in keys
+
+
+def _tangent_minibatches(keys: Keys) -> bool:
+    is_tangent = "model.output_scale" in keys and "model.kernel_limit" in keys
+    return is_tangent and "solver.batch_size" in keys
+
+
+def _has_several_outputs(keys: Keys, rows: Rows) -> bool:
+    return bool(keys["threshold"] > keys["n"])
+
+
+def _network_step_is_cut(keys: Keys, rows: Rows) -> bool:
+    """Whether the usual step, which the rows record, may be above the stable one."""
+    n, outputs, is_mlp = keys["n"], keys["threshold"] // keys["n"], "model.reuse" in keys
+    batch = min(keys.get("solver.batch_size", n) or (125 if is_mlp else 128), n)
+    momentum = _momentum(keys, 0.95 if is_mlp else 0.9)
+    noise = (n - batch) / (batch * max(n - 1, 1)) / max(1 - momentum, 1e-9)
+    curvature = 2 if keys["model.loss"] == "squared" else 1 / outputs
+    if not is_mlp:  # the measured gains of narrow nets are far below these
+        return bool(keys["width"] > 16 or curvature > 0.1 or noise > 0.1 or keys["ridge"] > n)
+    if keys["model.network"] or "model.code" in keys:
+        return True
+    steps = rows.get("step_size", np.array([np.nan])) * (keys["model.output_scale"] or 1) ** 2
+    usual = 1e-9 if np.isnan(steps).any() else float(steps.max())
+    input_power = 0.25 / usual - 10
+    is_noisy = noise * curvature * (4 * input_power + 3) * usual > 1
+    return bool(is_noisy or 0.05 * keys["ridge"] / n > 1 + momentum)
+
+
+def _trainer_keys_were_mishandled(keys: Keys) -> bool:
+    """A callback's state was carried from fit to fit, the decay ignored the Trainer's limits, and
+    batch normalisation saw a share of each batch."""
+    callbacks = str(keys.get("trainer.callbacks", ""))
+    has_state = callbacks.count("EarlyStopping") < max(
+        callbacks.count("#"), callbacks.count("_target_")
+    )
+    is_limited = "trainer.max_epochs" in keys or "trainer.max_steps" in keys
+    decays = is_limited and "solver.batch_size" in keys and _picks_its_step(keys, of_network=False)
+    return has_state or decays or ("trainer.devices" in keys and keys["model"] in ("cnn", "resnet"))
+
+
+def trained_otherwise(keys: Keys, rows: Rows) -> bool:
+    """Whether a fit that format 2 began kept its id, although it now takes other steps."""
+    is_cut = _picks_its_step(keys, of_network=True) and _network_step_is_cut(keys, rows)
+    return is_cut or (_tangent_minibatches(keys) and _has_several_outputs(keys, rows))
+
+
 CORRECTIONS = (
     Correction("single steps with an intercept", _single_steps_with_an_intercept),
     Correction("output_scale with an adaptive optimiser", _output_scale_with_an_adaptive_optimizer),
@@ -130,26 +247,38 @@ CORRECTIONS = (
     Correction("a bias for ReLU features", _relu_needs_a_bias),
     Correction("theory at a loose tolerance", _loose_tolerance, _reported_from_afar),
     Correction("dependent rows along data.n", _rows_may_be_dependent, _wide_with_a_tiny_penalty),
+    Correction("one default step for gradient descent", _stopped_leaps),
+    Correction("the default step in the optimiser", _step_was_a_factor_on_the_gradient),
+    Correction("OneCycleLR by steps", _one_cycle_in_steps),
+    Correction("CoCoA's draws with an intercept", _cocoa_drew_for_mixed_rows),
+    Correction("the exact classifier under a Trainer", _exact_classifier_under_a_trainer),
+    Correction("minibatches of samples for ntk", _tangent_minibatches, _has_several_outputs),
+    Correction(
+        "a stable step for networks",
+        lambda keys: _picks_its_step(keys, of_network=True),
+        _network_step_is_cut,
+    ),
+    Correction("callbacks and limits", _trainer_keys_were_mishandled, lambda keys, rows: True),
 )
+_BY_NAME = 9  # the first corrections know a model, data set or solver only by its name
 REVISION = len(CORRECTIONS)  # what a file written now has been corrected for
 
 
 def _has_own_class(keys: Keys) -> bool:
-    """What a user's class inherits cannot be told from its name, so every correction counts."""
+    """What a user's class inherits cannot be told from its name."""
     return "model.code" in keys or "data.code" in keys or "solver.code" in keys
 
 
 def changed_fits(keys: Keys) -> list[str]:
     """The names of the corrections that changed this point's fit, oldest first."""
-    if _has_own_class(keys):
-        return [each.name for each in CORRECTIONS]
-    return [each.name for each in CORRECTIONS if each.is_wrong is None and each.applies(keys)]
+    by_name = _BY_NAME if _has_own_class(keys) else 0  # so all of those count
+    later = (each for each in CORRECTIONS[by_name:] if each.is_wrong is None and each.applies(keys))
+    return [each.name for each in (*CORRECTIONS[:by_name], *later)]
 
 
 def is_outdated(revision: int, keys: Keys, rows: Callable[[], Rows]) -> bool:
     """Whether a point's rows, which `rows` fetches, were found wrong after this revision."""
-    return any(
-        _has_own_class(keys)
-        or (each.applies(keys) and (each.is_wrong is None or each.is_wrong(keys, rows())))
+    return (revision < _BY_NAME and _has_own_class(keys)) or any(
+        each.applies(keys) and (each.is_wrong is None or each.is_wrong(keys, rows()))
         for each in CORRECTIONS[revision:]
     )

@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
+from itertools import chain
+
 import numpy as np
 
 from ddtorch.lazy import torch
@@ -9,6 +12,7 @@ from ddtorch.linalg.columns import Columns, add_product, outer, product
 
 _BLOCK = 128  # rows that are copied across the diagonal at a time
 _SMALL = 200  # a matrix of this order is diagonalised sooner than iterated on
+_CHUNK = 2**22  # entries
 _CHECK_EVERY = 8
 _SETTLED = 1e-7  # the residual of an eigenvector; its eigenvalue's error is about the square
 
@@ -52,6 +56,32 @@ def top_eigenvalue(gram: torch.Tensor) -> torch.Tensor:
             if (beside[-1][:, 0, 0] * vectors[:, -1, -1].abs() <= _SETTLED * values[:, -1]).all():
                 return values[:, -1]
     return torch.linalg.eigvalsh(gram)[:, -1]
+
+
+def largest_eigenvalue(features: torch.Tensor) -> torch.Tensor:
+    """Of AᵀA, for (trials, rows, features) A: one number for each trial."""
+    _, rows, count = features.shape
+    return top_eigenvalue(mirrored(outer(features if rows <= count else features.mT)))
+
+
+def eigenvalue_bound(batches: Iterable[torch.Tensor], rows_each: int = 1) -> tuple[float, float]:
+    """For a matrix A that comes as (rows, features) batches and is never held whole: at least
+    the largest eigenvalue of AᵀA, and the greatest squared length of `rows_each` rows in a run.
+
+    The eigenvalue is exact while A fits in one chunk. Past that it is the sum of the chunks'.
+    """
+    eigenvalue, longest, waiting = 0.0, 0.0, []
+    for batch in chain(batches, [None]):
+        if batch is not None:
+            waiting.append(batch.double())
+            rows, count = len(waiting) * len(waiting[0]), batch.shape[1]
+            if rows < 1024 or rows * count < _CHUNK:
+                continue
+        if waiting:
+            chunk, waiting = torch.cat(waiting), []
+            eigenvalue += float(largest_eigenvalue(chunk[None]))
+            longest = max(longest, float(chunk.square().sum(1).view(-1, rows_each).sum(1).max()))
+    return eigenvalue, longest
 
 
 class Grams:

@@ -13,10 +13,10 @@ from dataclasses import dataclass, replace
 
 from ddtorch.lazy import torch
 from ddtorch.linalg.columns import identity, prefixes
+from ddtorch.linalg.loo import left_out, left_out_with_care
+from ddtorch.linalg.penalties import EIGH_COST
 from ddtorch.linalg.system import EPS, apply, inverse_traces, solve_triangular, squares
-
-_EIGH_COST = 10  # in Cholesky factorisations
-_STEADY_MODES = 30
+from ddtorch.linalg.tuning import best_penalty, candidate_penalties
 
 
 @dataclass(frozen=True)
@@ -85,14 +85,13 @@ class KernelSpectrum:
         if self.means is not None:
             offsets = y.mean(1, keepdim=True) - apply(self.means, duals)[:, 0]
         if loo:
-            # A sample that no dropped mode touches has the residual α_i/[(K + λI)⁻¹]_ii at any λ.
             squared = self.vectors.square()
-            diagonal, touched = squared @ inverse, squared @ dropped
-            residuals = apply(self.vectors, unfitted[..., None] * projected)
-            slack = touched + ridges[:, None] * diagonal
-            alone = (touched <= self.cutoff[..., None] * diagonal)[..., None]
+            diagonal, slack = squared @ inverse, squared @ dropped
+            outside = apply(self.vectors, dropped[..., None] * projected)
+            interpolated = slack <= self.cutoff[..., None] * diagonal
+            penalties = ridges[:, None]
             loo_sse = squares(
-                torch.where(alone, duals / diagonal[..., None], residuals / slack[..., None])
+                left_out_with_care(outside, slack, duals, diagonal, penalties, interpolated)
             )
         return KernelFits(
             range(ridges.shape[1]),
@@ -106,16 +105,11 @@ class KernelSpectrum:
         )
 
     def tuned(self, y: torch.Tensor) -> torch.Tensor:
-        """The (trials, 1) penalty of least leave-one-out error, among the candidates that
-        `penalties.tuned_path` tries for features with this Gram matrix."""
-        grid = torch.logspace(-6, 3, 55, dtype=y.dtype, device=y.device)
-        ridges = self.values.mean(1, keepdim=True).clamp(min=1e-300) * grid
-        errors, weights = self.fit(y, ridges, loo=True).loo_sse, self.inverse(ridges)
+        """The (trials, 1) penalty of least leave-one-out error."""
+        ridges = candidate_penalties(self.values.mean(1, keepdim=True))
+        errors = self.fit(y, ridges, loo=True).loo_sse
         assert errors is not None
-        weights = weights * ridges[:, None]
-        in_use = weights.sum(1).square() / weights.square().sum(1)
-        steady = in_use >= min(_STEADY_MODES, self.values.shape[1] / 4)
-        return ridges.gather(1, torch.where(steady, errors, torch.inf).argmin(1, keepdim=True))
+        return best_penalty(ridges, errors, self.values, self.values.shape[1])
 
 
 def _nested(
@@ -154,9 +148,9 @@ def _nested(
     duals, loo_sse = solved[..., :-1], None
     if loo:
         inverse = solve_triangular(lower, identity(size, y)[None], upper=False)
-        slack = (inverse.square_().mT @ kept[..., 0].to(y))[..., None]
-        slack = slack - intercept * solved[..., -1:].square() / weight
-        loo_sse = squares(torch.where(kept, duals / slack, 0))
+        slack = inverse.square_().mT @ kept[..., 0].to(y)
+        slack = slack - intercept * (solved[..., -1:].square() / weight)[..., 0]
+        loo_sse = squares(torch.where(kept, left_out(duals, slack), 0))
     length, ridges = squares(duals), y.new_full((len(y), len(counts)), ridge)
     return KernelFits(
         range(len(counts)),
@@ -193,7 +187,7 @@ def kernel_path(
     for position in sorted(range(len(counts)), key=counts.__getitem__):
         by_ridge[ridges[position]].append(position)
     factorising = sum(counts[positions[-1]] ** 3 for positions in by_ridge.values())
-    nests = factorising * (3 if loo else 1) <= _EIGH_COST * sum(c**3 for c in set(counts))
+    nests = factorising * (3 if loo else 1) <= EIGH_COST * sum(c**3 for c in set(counts))
     by_count: dict[int, list[int]] = defaultdict(list)
     for ridge, positions in by_ridge.items():
         sizes = [counts[j] for j in positions]
@@ -208,4 +202,5 @@ def kernel_path(
             spectrum.tuned(own) if (ridge := ridges[j]) is None else y.new_full((len(y), 1), ridge)
             for j in positions
         ]
-        yield replace(spectrum.fit(own, torch.cat(penalties, 1), loo), index=positions)
+        is_scored = loo or any(ridges[j] is None for j in positions)
+        yield replace(spectrum.fit(own, torch.cat(penalties, 1), is_scored), index=positions)

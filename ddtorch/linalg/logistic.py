@@ -37,6 +37,12 @@ class Classifier:
     converged: bool
     separates: bool = False  # it is the maximum-margin separator, scaled to a least logit of 1
 
+    def stacked(self, outputs: int) -> torch.Tensor:
+        """(1 + features, outputs): the intercept above the weights. For two outputs, the one
+        vector x is shared out as −x/2 and x/2."""
+        stacked = torch.cat([self.offsets[None], self.weights.T])
+        return torch.cat([-stacked, stacked], 1) / 2 if outputs == 2 else stacked
+
 
 def _dot(left: torch.Tensor, right: torch.Tensor) -> torch.Tensor:
     """Of each fit's (vectors, ·) block: (fits, 1, 1)."""

@@ -57,6 +57,41 @@ def inverse_forms(
     return total
 
 
+def left_out(residuals: torch.Tensor, slack: torch.Tensor) -> torch.Tensor:
+    """Each sample's residual when it is left out, where no slack is lost to rounding.
+
+    `residuals` has the outputs on one more axis than `slack`. A wide fit gives its duals and the
+    diagonal of its inverse Gram matrix, which are those two over λ, and exist at λ = 0 too.
+    """
+    return residuals / slack[..., None]
+
+
+def left_out_with_care(
+    outside: torch.Tensor,
+    slack: torch.Tensor,
+    duals: torch.Tensor,
+    inverse_diagonal: torch.Tensor,
+    ridge: torch.Tensor | float,
+    interpolated: torch.Tensor,
+) -> torch.Tensor:
+    """`left_out` at any penalty and leverage: (trials, samples, fits, outputs).
+
+    Let H be the inverse of A Aᵀ + λI on the range of A. Sample i's residual is
+
+        (outside_i + λ duals_i) / (slack_i + λ H_ii),
+
+    where `outside` is the part of y outside that range, `slack` is 1 − leverage at λ = 0, and
+    `duals` is H y. For a sample of leverage one (`interpolated`), outside_i and slack_i are zero
+    but come out as rounding errors, which would swamp a small λ. So they are left out, and λ
+    cancels.
+
+    `outside` and `duals` broadcast to the result's shape, and the others to its first three axes.
+    """
+    share = torch.where(interpolated, 1, ridge * torch.ones_like(inverse_diagonal))
+    residuals = (share[..., None] * duals).addcmul_(outside, ~interpolated[..., None])
+    return left_out(residuals, slack * ~interpolated + share * inverse_diagonal)
+
+
 def loo_sse(
     outside: torch.Tensor,
     slack: torch.Tensor,
@@ -65,23 +100,12 @@ def loo_sse(
     ridge: torch.Tensor | float,
     cutoff: torch.Tensor,
 ) -> torch.Tensor:
-    """The (trials, fits) sums of the squared leave-one-out residuals.
+    """The (trials, fits) sums of the squares of `left_out_with_care`.
 
-    Let H be the inverse of A Aᵀ + λI on the range of A. Sample i's residual is
-
-        (outside_i + λ duals_i) / (slack_i + λ H_ii),
-
-    where `outside` is the part of y outside that range, `slack` is 1 − leverage at λ = 0, and
-    `duals` is H y. At leverage one, outside_i and slack_i are zero but come out as rounding
-    errors, which would swamp a small λ. So they are left out, and λ cancels. A sample has
-    leverage one if deleting it leaves a singular value, √(slack_i / H_ii), under `cutoff`.
-
-    `outside` and `duals` broadcast to (trials, samples, fits, outputs), and the other arguments
-    to (trials, samples, fits).
+    A sample has leverage one if deleting it leaves a singular value, √(slack_i / H_ii), under
+    `cutoff`.
     """
     # The cut-off of a small matrix is a few eps, which rounding alone can exceed.
     allowed = cutoff * torch.where(slack < SMALL_SLACK, _ROUNDING, 1)
     interpolated = slack <= allowed.square() * inverse_diagonal
-    share = torch.where(interpolated, 1, ridge * torch.ones_like(inverse_diagonal))
-    residuals = (share[..., None] * duals).addcmul_(outside, ~interpolated[..., None])
-    return squares(residuals.div_((slack * ~interpolated + share * inverse_diagonal)[..., None]))
+    return squares(left_out_with_care(outside, slack, duals, inverse_diagonal, ridge, interpolated))

@@ -14,9 +14,10 @@ from ddtorch.linalg.anchor import longest_block
 from ddtorch.linalg.columns import HOLD_LIMIT, PIECE_LIMIT
 from ddtorch.linalg.dual import kernel_pays
 from ddtorch.linalg.path import routes
-from ddtorch.linalg.penalties import CANDIDATES, many_penalties
+from ddtorch.linalg.penalties import many_penalties
 from ddtorch.linalg.primal import gram_may_do, primal_reach
 from ddtorch.linalg.system import chunk_size
+from ddtorch.linalg.tuning import CANDIDATES
 
 
 @dataclass(frozen=True, kw_only=True)

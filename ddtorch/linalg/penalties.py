@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 from ddtorch.lazy import torch
 from ddtorch.linalg.columns import Columns, outer
-from ddtorch.linalg.loo import inverse_forms
+from ddtorch.linalg.loo import inverse_forms, left_out
 from ddtorch.linalg.primal import gram_may_do
 from ddtorch.linalg.singular import Spectra
 from ddtorch.linalg.spectrum import Spectrum
@@ -26,12 +26,11 @@ from ddtorch.linalg.system import (
     squares,
     trusted_cholesky,
 )
+from ddtorch.linalg.tuning import CANDIDATES, best_penalty, candidate_penalties
 
 EIGH_COST = 10  # in Cholesky factorisations
-CANDIDATES = 55  # penalties that `tuned_path` tries at each width
 _LEAST_SLACK = 1e-5
 _MOST_GROWTH = 10 * GRAM_LIMIT  # of rounding errors
-_STEADY_MODES = 30
 
 
 class _Solved(NamedTuple):
@@ -121,22 +120,14 @@ class _Width:
                 growth = solved.largest / torch.maximum(ridges, solved.smallest * least)
                 if ((growth > _MOST_GROWTH) | (least < _LEAST_SLACK)).any():
                     return None
-                loo = squares(system.to_samples(residuals) / slack[..., None])
+                loo = squares(left_out(system.to_samples(residuals), slack))
         else:
             weights = system.columns.transposed_times(solved.solution, widths)
             residuals = ridges[:, None, :, None] * solved.solution
             if solved.forms is not None:
-                loo = squares(system.to_samples(solved.solution) / solved.forms[..., None])
+                loo = squares(left_out(system.to_samples(solved.solution), solved.forms))
         rank = known_rank(min(self.width, system.rows), ridges)
         return Fits(range(len(widths)), widths, squares(residuals), weights, loo, rank=rank)
-
-    def modes_in_use(self, ridges: torch.Tensor) -> torch.Tensor:
-        """(Σw)²/Σw² for the n weights w = λ/(s² + λ) that leave-one-out gives A's modes."""
-        assert self.eigen
-        values = self.eigen[0].clamp(min=0)
-        weights = ridges[:, None] / (values[..., None] + ridges[:, None])
-        empty = self.system.rows - values.shape[1]
-        return (weights.sum(1) + empty).square() / (weights.square().sum(1) + empty)
 
     def fit(self, ridges: torch.Tensor) -> Fits:
         if self.by_svd is None:
@@ -210,24 +201,16 @@ def penalty_path(
 
 
 def tuned_path(system: System, widths: Sequence[int]) -> Iterator[Fits]:
-    """At each ascending width, the penalty of least leave-one-out error in each trial.
-
-    The candidates are 10^(−6…3), six to a decade, times the Gram matrix's mean eigenvalue. At
-    the threshold, a tiny penalty's estimate rests on a few modes and is sometimes far too low by
-    chance, so a candidate must spread it over 30 modes, or over n/4 if that is fewer.
-    """
+    """At each ascending width, the penalty of least leave-one-out error in each trial."""
     system = replace(system, loo=True)
-    grid = torch.logspace(-6, 3, CANDIDATES, dtype=system.y.dtype, device=system.y.device)
     spectra = Spectra(system, widths[-1])
     for position, (narrow, gram) in enumerate(_grams(system, widths)):
-        ridges = gram.diagonal(dim1=1, dim2=2).mean(1, keepdim=True).clamp(min=1e-300) * grid
-        solver = _Width(narrow, gram, len(grid), spectra)
-        chunks = system.chunks(len(grid), solver.width)
-        errors = [solver.fit(ridges[:, chunk]).loo_sse for chunk in chunks]
-        steady = solver.modes_in_use(ridges) >= min(_STEADY_MODES, system.rows / 4)
-        estimates = torch.where(
-            steady, torch.cat([e for e in errors if e is not None], 1), torch.inf
-        )
-        chosen = ridges.gather(1, estimates.argmin(1, keepdim=True))
+        ridges = candidate_penalties(gram.diagonal(dim1=1, dim2=2).mean(1, keepdim=True))
+        solver = _Width(narrow, gram, CANDIDATES, spectra)
+        chunks = system.chunks(CANDIDATES, solver.width)
+        each = (solver.fit(ridges[:, chunk]).loo_sse for chunk in chunks)
+        errors = torch.cat([own for own in each if own is not None], 1)
+        assert solver.eigen
+        chosen = best_penalty(ridges, errors, solver.eigen[0], system.rows)
         yield replace(solver.fit(chosen), ridge=chosen).at([position])
         del solver

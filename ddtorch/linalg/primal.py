@@ -15,7 +15,7 @@ from typing import Any
 
 from ddtorch.lazy import torch
 from ddtorch.linalg.columns import Columns, outer, pieces, prefixes
-from ddtorch.linalg.loo import SMALL_SLACK, loo_sse, slack_outside
+from ddtorch.linalg.loo import SMALL_SLACK, left_out, loo_sse, slack_outside
 from ddtorch.linalg.system import (
     EPS,
     PENALISED_QR_LIMIT,
@@ -270,7 +270,7 @@ class _Factor:
             basis, slack = self.basis[:, piece, :top], self._slack_at(piece, ranks)
             residuals = targets[:, piece, None] - apply(basis, kept)
             near_one = (slack[..., -1] < (0 if self.ridge else SMALL_SLACK)).any(0)
-            total += squares(residuals[:, ~near_one] / slack[:, ~near_one, :, None])
+            total += squares(left_out(residuals[:, ~near_one], slack[:, ~near_one]))
             if near_one.any():
                 duals, diagonal = self._duals(basis[:, near_one], ordered, nulls)
                 outside = residuals[:, near_one]

@@ -111,10 +111,10 @@ class Fits:
 
     def predict(self, test: Columns) -> torch.Tensor:
         """(trials, test rows, fits, outputs), on the test columns that the system was given."""
-        if self.weights is not None:
-            return test.times(self.weights, self.widths)
-        assert self.predictions is not None
-        return self.predictions
+        if self.predictions is not None:
+            return self.predictions
+        assert self.weights is not None
+        return test.times(self.weights, self.widths)
 
     def norm(self) -> torch.Tensor:
         """The (trials, fits) lengths of the weights, over all outputs."""

@@ -6,14 +6,9 @@ from collections.abc import Sequence
 
 from ddtorch.lazy import torch
 from ddtorch.linalg.columns import Columns, product
-from ddtorch.linalg.grams import top_eigenvalue
 from ddtorch.linalg.rounds import sums_by_products
 from ddtorch.linalg.spectrum import Spectrum, repeated_steps
 from ddtorch.linalg.system import solve_triangular
-
-
-def _default_step(largest_curvature: torch.Tensor) -> torch.Tensor:
-    return 0.9 / largest_curvature.clamp(min=1e-300)
 
 
 class Trajectory:
@@ -24,7 +19,7 @@ class Trajectory:
     coordinates: rounding in Aᵀ(Ax − y) would be divided by the smallest h.
 
     `start` is (trials, features, 1, outputs) and y is (trials, rows, outputs). `ridge` and `lr`
-    have one number for each trial. The default step is 0.9 over the largest curvature.
+    have one number for each trial.
     """
 
     def __init__(
@@ -34,13 +29,12 @@ class Trajectory:
         y: torch.Tensor,
         ridge: torch.Tensor,
         n: int,
-        lr: torch.Tensor | None = None,
+        lr: torch.Tensor,
     ) -> None:
-        self.spectrum, self.y = spectrum, y
+        self.spectrum, self.y, self.lr = spectrum, y, lr
         values, penalty = spectrum.values[..., None, None], ridge[:, None, None, None]
         curvature = 2 * (values**2 + penalty) / n
-        self.lr = _default_step(curvature[:, 0, 0, 0]) if lr is None else lr
-        step = self.lr[:, None, None, None]
+        step = lr[:, None, None, None]
         self.rates, self.unseen_rate = step * curvature, step * 2 * penalty / n
         self.pull = step * 2 / n * values * (spectrum.left.mT @ y)[:, :, None]
         # `unseen` is the part of the start that no row of A can see.
@@ -75,11 +69,13 @@ class Trajectory:
 class ShortTrajectory:
     """`Trajectory` from zero weights, with no decomposition: t steps take 6√t products at most.
 
-    After t steps the weights are a polynomial in `gram`, the smaller of AᵀA and A Aᵀ. `top` is the
-    step size times the largest curvature, and must be at most 2 for that saving.
+    After t steps the weights are a polynomial in `gram`, the smaller of AᵀA and A Aᵀ, whose
+    largest `eigenvalue` is given. `top` is the step size times the largest curvature, and must be
+    at most 2 for that saving.
 
     >>> A = torch.tensor([[[1.0, 1.0]]], dtype=torch.float64)
-    >>> path = ShortTrajectory(Columns.of(A), A @ A.mT, 2 * A[..., :1], A.new_zeros(1), n=1)
+    >>> eigenvalue, ridge, lr = A.new_tensor([[2], [0], [0.225]])
+    >>> path = ShortTrajectory(Columns.of(A), A @ A.mT, eigenvalue, 2 * A[..., :1], ridge, 1, lr)
     >>> path.after([1, 2, 100])[0, 0, :, 0].numpy()
     array([0.9 , 0.99, 1.  ])
     """
@@ -88,16 +84,15 @@ class ShortTrajectory:
         self,
         columns: Columns,
         gram: torch.Tensor,
+        eigenvalue: torch.Tensor,
         y: torch.Tensor,
         ridge: torch.Tensor,
         n: int,
-        lr: torch.Tensor | None = None,
+        lr: torch.Tensor,
     ) -> None:
         self.columns, self.gram, self.ridge = columns, gram, ridge[:, None, None]
-        curvature = 2 * (top_eigenvalue(gram) + ridge) / n
-        self.lr = _default_step(curvature) if lr is None else lr
-        self.step = (2 * self.lr / n)[:, None, None]
-        self.top = float((self.lr * curvature).max()) * (1 + 1e-6)
+        self.lr, self.step = lr, (2 * lr / n)[:, None, None]
+        self.top = float((2 * lr * (eigenvalue + ridge) / n).max()) * (1 + 1e-6)
         # A wide problem's weights stay Aᵀα, so it steps on α, which has one entry for each row.
         self.is_wide = gram.shape[1] == columns.rows
         self.right = y if self.is_wide else self._transposed_times(y[:, :, None])[:, :, 0]

@@ -15,7 +15,7 @@ from ddtorch.data import Data, Digits, Problem
 from ddtorch.data.batches import Held
 from ddtorch.errors import InputError
 from ddtorch.lazy import torch
-from ddtorch.scores.losses import LOSSES
+from ddtorch.scores.losses import LOSSES, LossName
 from ddtorch.settings import Settings, require, setting
 
 if TYPE_CHECKING:
@@ -66,6 +66,11 @@ class Setup:
         return self.model.scale(self.params)
 
     @property
+    def is_least_squares(self) -> bool:
+        """Whether the model is linear in its weights, and is fitted under the squared loss."""
+        return self.model.is_least_squares
+
+    @property
     def knows_truth(self) -> bool:
         """Whether the model's features are the inputs of a known linear law."""
         as_drawn = self.model.uses_inputs_as_they_are
@@ -114,6 +119,10 @@ class Model(Settings):
     @property
     def is_random(self) -> bool:
         """Whether it draws features or initial weights, which an ensemble's members redraw."""
+        return False
+
+    @property
+    def is_least_squares(self) -> bool:
         return False
 
     @property
@@ -170,7 +179,7 @@ class TrainedModel(Model):
 
     descent: ClassVar[DescentDefaults]
 
-    loss: Literal["squared", "cross_entropy"] = setting("squared", "training loss")
+    loss: LossName = setting("squared", "training loss")
 
     def check(self, setup: Setup) -> None:
         require(
@@ -190,6 +199,10 @@ class TrainedModel(Model):
         """The first trial's rows, from which the module's batches are taken."""
         inputs = self.module_inputs(problem, setup, test=test)
         return Held(inputs, problem.labels(problem.test[1] if test else problem.targets))
+
+    def normalises_batches(self, setup: Setup) -> bool:
+        """Whether a layer uses a batch's own statistics, as batch normalisation does."""
+        return False
 
     def smallest_batch(self, setup: Setup) -> int:
         """The fewest rows that a training step can take."""

@@ -12,6 +12,7 @@ from ddtorch.features.two_layer import Frame, Weights
 from ddtorch.lazy import torch
 from ddtorch.models.base import DescentDefaults, Setup, State
 from ddtorch.models.network import NetworkModel, network_seed, same_draws_everywhere
+from ddtorch.scores.losses import LossName
 from ddtorch.settings import require, setting
 
 if TYPE_CHECKING:
@@ -30,7 +31,7 @@ class ConvNet(NetworkModel):
     one_pixel_side: ClassVar[int]  # images up to this size are one pixel in its last layers
     kept_images: ClassVar[int]  # a step's activations, in images of `width` channels
 
-    loss: Literal["squared", "cross_entropy"] = setting("cross_entropy", "training loss")
+    loss: LossName = setting("cross_entropy", "training loss")
     dtype: Literal["float32", "float64", "bfloat16"] = setting(  # type: ignore[assignment]
         "float32", "precision of training; bfloat16 is mixed, with float32 weights"
     )
@@ -54,6 +55,9 @@ class ConvNet(NetworkModel):
         )
         super().check(setup)
 
+    def normalises_batches(self, setup: Setup) -> bool:
+        return True
+
     def smallest_batch(self, setup: Setup) -> int:
         return 2 if max(setup.source.input_shape[1:]) <= self.one_pixel_side else 1
 
@@ -61,7 +65,7 @@ class ConvNet(NetworkModel):
         pixels = setup.source.inputs // setup.source.input_shape[0]
         return self.kept_images * pixels * setup.width
 
-    def default_step(self, problem: Problem, fakes: int) -> float:
+    def usual_step(self, problem: Problem, fakes: int) -> float:
         return _STEP
 
     def layers(

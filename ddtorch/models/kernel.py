@@ -240,5 +240,5 @@ class Kernel(KernelModel):
         net = KernelNet(centres, duals.shape[1], self.kernel, loss=self.loss, **state["kernel"])
         net.set_weight(net.features(centres) @ duals)
         net.offset.copy_(state["bias"])
-        net.calibrated.fill_(True)
+        net.calibrated.fill_(1)
         return net

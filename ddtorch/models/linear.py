@@ -35,8 +35,12 @@ class LinearModel(TrainedModel):
     holds_design: ClassVar[bool] = True  # whether a small design is made once and kept
 
     @property
-    def can_leave_one_out(self) -> bool:
+    def is_least_squares(self) -> bool:
         return self.loss == "squared"
+
+    @property
+    def can_leave_one_out(self) -> bool:
+        return self.is_least_squares
 
     def check(self, setup: Setup) -> None:
         super().check(setup)
@@ -176,5 +180,5 @@ class FeatureModel(LinearModel):
         net = self.net(state["drawn"], inputs, real.shape[1], fakes, loss=self.loss)
         net.set_weight(weights / self.scale(len(weights)))
         net.offset.copy_(state["bias"])
-        net.calibrated.fill_(True)
+        net.calibrated.fill_(1)
         return net

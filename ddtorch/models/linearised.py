@@ -56,7 +56,6 @@ class NTK(Architecture, FiniteKernelModel):
             setup.source.outputs == 1 or not (setup.loo or setup.ridge == "loo"),
             "Leave-one-out with model=ntk needs data with one output.",
         )
-        require(self.loss == "squared", f"model=ntk cannot use model.loss={self.loss}. Remove it.")
 
     @property
     def is_random(self) -> bool:
@@ -127,8 +126,9 @@ class NTK(Architecture, FiniteKernelModel):
         fakes = state["centre"].shape[1] - inputs.shape[1]
         with torch.no_grad():
             module = self.restore(state, inputs.shape[1])
-            predictions: torch.Tensor = module(torch.nn.functional.pad(inputs, (fakes, 0)))
-        return predictions
+            return module.loss.named.predictions(
+                module(torch.nn.functional.pad(inputs, (fakes, 0)))
+            )
 
 
 @dataclass(frozen=True, kw_only=True)

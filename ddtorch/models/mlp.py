@@ -9,9 +9,10 @@ from typing import TYPE_CHECKING, Any
 from ddtorch.data import Problem
 from ddtorch.features.two_layer import Frame, Weights
 from ddtorch.lazy import torch
-from ddtorch.models.architecture import Architecture
+from ddtorch.models.architecture import Architecture, row_shape
 from ddtorch.models.base import Model, Setup, State
-from ddtorch.models.network import NetworkModel
+from ddtorch.models.network import NetworkModel, input_power
+from ddtorch.optim.step_sizes import two_layer_gains
 from ddtorch.settings import require, setting
 
 if TYPE_CHECKING:
@@ -51,6 +52,17 @@ class MLP(NetworkModel, Architecture):
     @property
     def trained_before(self) -> tuple[int, ...]:
         return self.chain
+
+    def gains(self, problem: Problem, setup: Setup) -> tuple[float, float]:
+        if self.is_two_layer:
+            return two_layer_gains(input_power(problem, setup.fake_features))
+        return super().gains(problem, setup)
+
+    def normalises_batches(self, setup: Setup) -> bool:
+        shape = row_shape(setup.source, setup.fake_features)
+        with torch.device("meta"):
+            layers = self.layers(setup.width, shape, setup.source.outputs).modules()
+        return any(isinstance(layer, torch.nn.modules.batchnorm._BatchNorm) for layer in layers)
 
     def _around(self, layers: torch.nn.Module, frame: State, **training: Any) -> Network:
         """The module that holds these layers, at their present weights and precision."""

@@ -12,7 +12,8 @@ from ddtorch.draws import Draws
 from ddtorch.features.two_layer import Weights
 from ddtorch.lazy import torch
 from ddtorch.models.base import DescentDefaults, Setup, State, TrainedModel
-from ddtorch.optim.step_sizes import NETWORK_MOMENTUM, network_step
+from ddtorch.optim import step_sizes
+from ddtorch.scores.losses import LOSSES
 from ddtorch.settings import require, setting
 
 if TYPE_CHECKING:
@@ -39,12 +40,20 @@ def same_draws_everywhere(seed: int = 0) -> Iterator[None]:
         torch.set_default_dtype(dtype)
 
 
+def input_power(problem: Problem, fakes: int) -> float:
+    """The centred inputs' mean squared length. It does not vary with the trial, so that a sweep's
+    nets can share their step."""
+    return float(problem.typical_inputs.var(0).sum()) + fakes
+
+
 @dataclass(frozen=True, kw_only=True)
 class NetworkModel(TrainedModel):
     """A network that `sgd` or `gd` trains for a fixed number of epochs."""
 
     default_solver: ClassVar[str] = "ddtorch.solvers.SGD"
-    descent: ClassVar[DescentDefaults] = DescentDefaults(2000, 2000, 125, NETWORK_MOMENTUM)
+    descent: ClassVar[DescentDefaults] = DescentDefaults(
+        2000, 2000, 125, step_sizes.NETWORK_MOMENTUM
+    )
     takes_augmentation: ClassVar[bool] = True
 
     dtype: Literal["float32", "float64"] = setting("float32", "precision of training")
@@ -73,9 +82,25 @@ class NetworkModel(TrainedModel):
         """The numbers that a training step holds for each row of its batch."""
         return 3 * setup.width
 
-    def default_step(self, problem: Problem, fakes: int) -> float:
-        """Of SGD. It does not vary with the trial, so that a sweep's nets can share it."""
-        return network_step(float(problem.typical_inputs.var(0).sum()) + fakes)
+    def usual_step(self, problem: Problem, fakes: int) -> float:
+        """Of SGD, where it is stable."""
+        return step_sizes.usual_network_step(input_power(problem, fakes))
+
+    def gains(self, problem: Problem, setup: Setup) -> tuple[float, float]:
+        """How strongly the new network's outputs react to its weights."""
+        module = self.module(problem, setup).to(problem.targets.device)
+        x, _ = self.held(problem, setup, test=False)(slice(step_sizes.PROBED_ROWS))
+        return step_sizes.measured_gains(module.network, module.network_inputs(x))
+
+    def statistics(self, problem: Problem, setup: Setup) -> step_sizes.Statistics:
+        """What decides SGD's default step."""
+        return step_sizes.network_statistics(
+            problem.inputs.rows,
+            self.gains(problem, setup),
+            loss_curvature=LOSSES[self.loss].first_curvature(problem.data.outputs),
+            ridge=float(setup.ridge),
+            usual_step=self.usual_step(problem, setup.fake_features),
+        )
 
     def module(
         self, problem: Problem, setup: Setup, smaller: Weights | None = None, **training: Any
@@ -95,4 +120,4 @@ class NetworkModel(TrainedModel):
         fakes = module.centre.numel() - inputs.shape[1] if module.normalise else 0
         rows = torch.nn.functional.pad(inputs, (fakes, 0)).split(EVALUATED_ROWS)
         with torch.no_grad():
-            return module.loss.predictions(torch.cat([module(part) for part in rows]))
+            return module.loss.named.predictions(torch.cat([module(part) for part in rows]))

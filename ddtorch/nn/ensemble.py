@@ -9,6 +9,7 @@ import torch
 from torch import Tensor, nn
 
 from ddtorch.nn.base import Net
+from ddtorch.nn.scoring import Metrics
 from ddtorch.settings import require
 
 
@@ -23,14 +24,15 @@ class Ensemble(Net):
     torch.Size([2, 1])
     """
 
-    def __init__(self, members: Sequence[Net]) -> None:
-        require(len({net.loss for net in members}) == 1, "Give one or more members, of one loss.")
-        super().__init__(loss=members[0].hparams["loss"])
+    def __init__(self, members: Sequence[Net], *, metrics: Metrics | None = None) -> None:
+        losses = {net.hparams["loss"] for net in members}
+        require(len(losses) == 1, "Give one or more members, of one loss.")
+        super().__init__(loss=members[0].loss.function or losses.pop(), metrics=metrics)
         self.members = nn.ModuleList(members)
 
     def forward(self, x: Tensor) -> Tensor:
-        predictions = [self.loss.predictions(member(x)) for member in self.members]
-        return self.loss.outputs(torch.stack(predictions).mean(0))
+        predictions = [self.loss.named.predictions(member(x)) for member in self.members]
+        return self.loss.named.outputs(torch.stack(predictions).mean(0))
 
-    def make_optimizer(self, batches: Any) -> Any:
+    def configure_optimizers(self) -> Any:
         require(False, "An Ensemble is not trained as a whole. Fit each of its members.")

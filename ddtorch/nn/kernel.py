@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Any
 
 import torch
 from torch import Tensor
@@ -11,8 +10,13 @@ from torch import Tensor
 from ddtorch.features.kernels import KERNELS, named_kernel
 from ddtorch.features.random import BANDWIDTH_ROWS, median_bandwidth
 from ddtorch.linalg.kernel_ridge import KernelSpectrum
+from ddtorch.nn.base import Options, training_arguments
 from ddtorch.nn.linear import FeatureNet
+from ddtorch.nn.losses import LossArgument
+from ddtorch.nn.scoring import Metrics
 from ddtorch.nn.shapes import flat_rows
+from ddtorch.nn.state import keep_arguments
+from ddtorch.optim.plan import Interval, Named
 from ddtorch.settings import require
 
 
@@ -21,7 +25,7 @@ class KernelNet(FeatureNet):
     k(z, Z) K^(−1/2), where K = k(Z, Z), so the length of `weight` is the kernel's own norm of f.
     Training therefore ends at kernel ridge regression, or at the interpolant of least norm.
 
-    Beside the arguments of `FeatureNet`:
+    Beside the arguments that `FeatureNet` and `Net` explain:
 
     Args:
         centres: Z, of shape (samples, …). `load_from_checkpoint` passes that shape alone.
@@ -48,7 +52,17 @@ class KernelNet(FeatureNet):
         *,
         bias: float = 0.0,
         origin: Tensor | None = None,
-        **options: Any,
+        partitions: int | Sequence[int] | None = None,
+        intercept: bool = False,
+        loss: LossArgument = "squared",
+        ridge: float = 0.0,
+        optimizer: Named = "SGD",
+        lr: float | None = None,
+        optimizer_options: Options | None = None,
+        schedule: Named | None = None,
+        schedule_options: Options | None = None,
+        schedule_interval: Interval | None = None,
+        metrics: Metrics | None = None,
     ) -> None:
         require(kernel in KERNELS, f"kernel={kernel} must be one of {', '.join(KERNELS)}.")
         require(bandwidth is None or bandwidth > 0, f"bandwidth={bandwidth} must be above 0.")
@@ -58,7 +72,13 @@ class KernelNet(FeatureNet):
         rows = torch.zeros(list(centres)) if is_shape else torch.as_tensor(centres).detach()
         require(rows.ndim >= 2, f"centres has shape {tuple(rows.shape)}, not (samples, inputs).")
         require(rows.isfinite().all(), "centres holds a NaN or an infinity.")
-        super().__init__(len(rows), outputs, **options)
+        super().__init__(
+            len(rows),
+            outputs,
+            partitions=partitions,
+            intercept=intercept,
+            **training_arguments(locals()),
+        )
         rows = rows.flatten(1).to("cpu", torch.float64, copy=True)
         if has_bandwidth:
             bandwidth = bandwidth or median_bandwidth(rows[:BANDWIDTH_ROWS])
@@ -69,7 +89,7 @@ class KernelNet(FeatureNet):
         gram = self.similarities(rows)
         root = gram if is_shape else KernelSpectrum.of(gram[None]).inverse_root()[0]
         self.register_buffer("inverse_root", root)
-        self.keep_arguments(centres=rows.shape, kernel=kernel, bandwidth=bandwidth, bias=bias)
+        keep_arguments(self, centres=rows.shape, kernel=kernel, bandwidth=bandwidth, bias=bias)
 
     def similarities(self, x: Tensor) -> Tensor:
         """k(x, Z): (rows, samples)."""

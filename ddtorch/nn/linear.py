@@ -2,46 +2,50 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor, nn
-from torch.optim.lr_scheduler import LRScheduler
 
+from ddtorch import optim
 from ddtorch.data.batches import Batch, as_batch
+from ddtorch.linalg.grams import eigenvalue_bound
 from ddtorch.linalg.partition import block_sizes
-from ddtorch.nn.base import Net
-from ddtorch.nn.shapes import as_targets, flat_rows
-from ddtorch.optim import CoCoA, LeapingGD
-from ddtorch.optim.choice import OptimizerChoice
-from ddtorch.optim.least_squares import LeastSquaresOptimizer
-from ddtorch.optim.step_sizes import DECAY_POWER, classifier_step, largest_eigenvalue, linear_step
-from ddtorch.scores.losses import SQUARED
+from ddtorch.nn.base import Net, Options, training_arguments
+from ddtorch.nn.losses import LossArgument
+from ddtorch.nn.scoring import Metrics
+from ddtorch.nn.shapes import flat_rows
+from ddtorch.nn.state import keep_arguments
+from ddtorch.nn.training_data import TrainingData
+from ddtorch.optim.plan import Interval, Named, Plan, Schedule
+from ddtorch.optim.step_sizes import PROBED_ROWS, Statistics, linear_statistics
+from ddtorch.optim.whole_problem import WholeProblemOptimizer
 from ddtorch.settings import require
 
-_ROWS_AT_ONCE = 1024
+_OWN_OPTIMIZERS = {"LeapingGD": "squared", "Newton": "cross_entropy"}  # with the loss of each
 
 
 class FeatureNet(Net):
     """f(z) = features(z) · weight. Subclass it with `features`, which gives (rows, size).
 
     The weights are float64 and start at zero, so GD and SGD end at the ridge solution, or at the
-    minimum-norm one if `ridge` is 0. Beside the arguments of `Net`:
+    minimum-norm one if `ridge` is 0. With `loss="cross_entropy"` it is logistic regression, or
+    softmax regression for more than two outputs.
+
+    With no `lr`, SGD takes one over a minibatch's expected curvature. If there is a penalty, or
+    there are fewer features than samples, that step decays to zero by torch's `PolynomialLR`.
+    `optimizer` may also be "LeapingGD" or "Newton" from `ddtorch.optim`, which take full batches.
+    Beside the arguments of `Net`:
 
     Args:
         size: the number of features.
         outputs: the number of targets or classes.
         partitions: a number of equal blocks of weights, or their sizes. The optimiser is then
             `ddtorch.optim.CoCoA`, with `optimizer_options`, and each full batch is one round.
-        intercept: fit an unpenalised intercept, by centring on the training rows.
-        decay_epochs: scale the gradients by (1 − epoch/decay_epochs)³, so that SGD settles where
-            the solution leaves a residual. With no `lr`, the module does so by itself.
-
-    With `loss="cross_entropy"` it is logistic regression, or softmax regression for more than two
-    classes. With `optimizer="LeapingGD"`, each full batch doubles the gradient steps taken.
+        intercept: fit an unpenalised intercept. The features are centred on the training rows.
 
     >>> class Powers(FeatureNet):
     ...     def features(self, x):
@@ -60,56 +64,42 @@ class FeatureNet(Net):
         *,
         partitions: int | Sequence[int] | None = None,
         intercept: bool = False,
-        decay_epochs: int | None = None,
-        **training: Any,
+        loss: LossArgument = "squared",
+        ridge: float = 0.0,
+        optimizer: Named = "SGD",
+        lr: float | None = None,
+        optimizer_options: Options | None = None,
+        schedule: Named | None = None,
+        schedule_options: Options | None = None,
+        schedule_interval: Interval | None = None,
+        metrics: Metrics | None = None,
     ) -> None:
-        super().__init__(**training)
+        super().__init__(**training_arguments(locals()))
         require(size >= 1 and outputs >= 1, "A module needs at least one feature and one output.")
-        self.outputs, self.intercept, self.decay_epochs = outputs, intercept, decay_epochs
-        self.is_partitioned = partitions is not None
-        sizes = block_sizes(np.asarray(partitions).tolist() if self.is_partitioned else 1, size)
-        self.blocks = nn.ParameterList(
-            torch.zeros(each, outputs, dtype=torch.float64) for each in sizes
-        )
-        self.register_buffer("means", torch.zeros(size, dtype=torch.float64))
+        self.outputs, self.intercept, self.blocks = outputs, intercept, None
         offset = torch.zeros(outputs, dtype=torch.float64)
-        if intercept and self.loss is not SQUARED:  # centring alone does not fit it
+        if intercept and not self.loss.is_squared:
             self.offset = nn.Parameter(offset)
-        else:
+        else:  # under the squared loss it is the targets' mean, and needs no training
             self.register_buffer("offset", offset)
-        self.keep_arguments(
-            outputs=outputs, partitions=partitions, intercept=intercept, decay_epochs=decay_epochs
-        )
-        if self.is_partitioned:
+        self.weight = nn.Parameter(torch.zeros(size, outputs, dtype=torch.float64))
+        self.register_buffer("means", torch.zeros(size, dtype=torch.float64))
+        keep_arguments(self, outputs=outputs, partitions=partitions, intercept=intercept)
+        if partitions is not None:
             require(
-                self.choice.is_sgd and self.choice.lr is None and not self.choice.schedule,
-                "With partitions the optimiser is CoCoA. Remove optimizer, lr and schedule.",
+                self.asked.needs_step and not schedule and loss == "squared",
+                "With partitions the optimiser is CoCoA, on the squared loss. Remove optimizer, "
+                "lr, schedule and loss.",
             )
-            self.choice = replace(self.choice, optimizer=CoCoA)
-        elif self.choice.optimizer == "LeapingGD":
-            self.choice = replace(self.choice, optimizer=LeapingGD)
-        self.solves_least_squares = self.choice.optimizer in (CoCoA, LeapingGD)
-        require(
-            self.loss is SQUARED or not self.solves_least_squares,
-            "CoCoA and LeapingGD are for the squared loss.",
-        )
+            self.blocks = block_sizes(np.asarray(partitions).tolist(), size)
+            self.asked = replace(self.asked, optimizer=optim.CoCoA)
+        for name, its_loss in _OWN_OPTIMIZERS.items():
+            if optimizer in (name, getattr(optim, name)):
+                require(loss == its_loss, f"{name} is for the {its_loss} loss.")
+                self.asked = replace(self.asked, optimizer=getattr(optim, name))
 
     def features(self, x: Tensor) -> Tensor:
         raise NotImplementedError
-
-    @property
-    def weight(self) -> Tensor:
-        """All the blocks in order: (size, outputs)."""
-        return torch.cat(list(self.blocks)) if len(self.blocks) > 1 else self.blocks[0]
-
-    @torch.no_grad()
-    def set_weight(self, weight: Tensor) -> None:
-        parts = weight.split([len(block) for block in self.blocks])
-        for block, part in zip(self.blocks, parts, strict=True):
-            block.copy_(part)
-
-    def squared_norm(self) -> Tensor:
-        return self.loss.penalty_factor(self.outputs) * self.weight.square().sum()
 
     def centred_features(self, x: Tensor) -> Tensor:
         features = self.features(x.to(self.means.dtype))
@@ -118,102 +108,72 @@ class FeatureNet(Net):
     def forward(self, x: Tensor) -> Tensor:
         return torch.addmm(self.offset, self.centred_features(x), self.weight)
 
-    def least_squares(self, x: Tensor, y: Tensor) -> Batch:
-        """A and y of this batch's problem ‖y − A · weight‖²."""
-        return self.centred_features(x), as_targets(y, self.outputs) - self.offset
+    def squared_norm(self) -> Tensor:
+        return self.loss.penalty_factor(self.outputs) * self.weight.square().sum()
+
+    @torch.no_grad()
+    def set_weight(self, weight: Tensor) -> None:
+        self.weight.copy_(weight)
+
+    def design(self, x: Tensor) -> Tensor:
+        """The matrix A that `weight` multiplies for these inputs."""
+        return self.centred_features(x)
+
+    def problem(self, x: Tensor, y: Tensor) -> Batch:
+        """A, and the targets to which A · weight is fitted."""
+        targets = self.loss.targets(y, self.outputs)
+        return self.design(x), targets - self.offset if self.loss.is_squared else targets
 
     @property
     def needs_calibration(self) -> bool:
         return self.intercept
 
-    def calibrate(self, batches: Iterable[Any]) -> None:
+    def calibrate(self, data: TrainingData) -> None:
         if self.intercept:
-            sums = [
-                torch.cat(self.least_squares(x, y), 1).sum(0) for x, y in self.on_device(batches)
-            ]
-            means = self.summed(torch.stack(sums).sum(0)) / self.samples
-            self.means += means[: len(self.means)]
-            if self.loss is SQUARED:
-                self.offset += means[len(self.means) :]
+            self.means += data.reduced(sum(self.design(x).sum(0) for x, _ in data)) / self.samples
+        if self.intercept and self.loss.is_squared:
+            sums = (self.loss.targets(y, self.outputs).to(self.offset).sum(0) for _, y in data)
+            self.offset.copy_(data.reduced(sum(sums)) / self.samples)
 
-    def _chunks(self, batches: Iterable[Any]) -> Iterator[Tensor]:
-        """The rows of A, about a thousand at a time."""
-        waiting, rows = [], 0
-        for x, y in self.on_device(batches):
-            waiting.append(self.least_squares(x, y)[0])
-            if (rows := rows + len(waiting[-1])) >= _ROWS_AT_ONCE:
-                yield torch.cat(waiting)
-                waiting, rows = [], 0
-        if rows:
-            yield torch.cat(waiting)
-
-    def with_step(self, batches: Iterable[Any]) -> OptimizerChoice:
-        # The chunks' largest eigenvalues add up to at least the whole's, so A is never held.
-        largest, longest, rows = self.means.new_zeros(3, dtype=torch.float64)
-        for chunk in self._chunks(batches):
-            largest, rows = largest + largest_eigenvalue(chunk[None].double())[0], rows + len(chunk)
-            longest = longest.maximum(chunk.square().sum(1).max())
-        # The sum of the processes' longest rows is at least the longest of all.
-        largest, longest, rows = self.summed(torch.stack([largest, longest, rows]))
-        batch, rows_each = round(self.full_batch * self.processes), float(rows) / self.samples
-        ridge, sizes = self.ridge * self.loss.penalty_factor(self.outputs), (self.samples, batch)
-        if self.loss is SQUARED:
-            step = linear_step(largest, longest * rows_each, ridge, *sizes)
-        else:
-            step = classifier_step(largest, longest * rows_each, ridge, *sizes, self.intercept)
-        choice = replace(self.choice, lr=float(step))
-        # Minibatch gradients stay noisy at a solution that leaves a residual.
-        noisy = batch < self.samples and (self.ridge > 0 or len(self.means) < rows)
-        epochs = (self._trainer and self._trainer.max_epochs) or 0
-        if noisy and epochs > 0 and choice.schedule is None:
-            self.decay_epochs = epochs
-        return choice
-
-    def training_step(self, batch: Any) -> Tensor:
-        objective, epochs = super().training_step(batch), self.decay_epochs
-        return (
-            objective * max(1 - self.current_epoch / epochs, 0) ** DECAY_POWER
-            if epochs
-            else objective
+    def statistics(self, data: TrainingData) -> Statistics:
+        x, y = data.first_rows(PROBED_ROWS)
+        rows_each = len(self.design(x[:1]))  # more than one for a network's Jacobian
+        eigenvalue, longest = eigenvalue_bound((self.design(x) for x, _ in data), rows_each)
+        return linear_statistics(
+            self.samples,
+            float(data.reduced(eigenvalue)),
+            float(data.reduced(longest, "max")),
+            loss_curvature=float(data.reduced(self.loss.curvature(self(x), y), "max")),
+            ridge=self.ridge * self.loss.penalty_factor(self.outputs),
+            trains_intercept=isinstance(self.offset, nn.Parameter),
+            leaves_residual=self.ridge > 0 or len(self.weight) < rows_each * self.samples,
         )
 
-    def optimizer_from(
-        self, choice: OptimizerChoice
-    ) -> tuple[torch.optim.Optimizer, LRScheduler | None]:
-        if self.solves_least_squares:
-            options = {"ridge": self.ridge, **(choice.optimizer_options or {})}
-            choice = replace(choice, optimizer_options=options)
-        return super().optimizer_from(choice)
+    def make_optimizer(self, plan: Plan) -> tuple[torch.optim.Optimizer, Schedule | None]:
+        if plan.optimizer in (optim.CoCoA, optim.LeapingGD, optim.Newton):
+            options = {"ridge": self.ridge, **plan.optimizer_options}
+            plan = replace(plan, optimizer_options=options)
+        if self.blocks:  # views, through which CoCoA changes `weight` itself
+            return plan.make(self.weight.detach().split(self.blocks))
+        return super().make_optimizer(plan)
+
+    def setup(self, stage: str) -> None:
+        require(
+            self.trainer.strategy.root_device.type != "mps" or self.weight.dtype != torch.float64,
+            'Apple\'s GPUs have no float64. Give the Trainer accelerator="cpu".',
+        )
 
     def on_train_batch_start(self, batch: Any, batch_idx: int) -> None:
-        optimizer = self.trainer.optimizers[0]
-        if isinstance(optimizer, LeastSquaresOptimizer):
+        super().on_train_batch_start(batch, batch_idx)
+        if isinstance(optimizer := self.trainer.optimizers[0], WholeProblemOptimizer):
+            self.weight.grad = None  # these optimisers never read it
             with torch.no_grad():
-                optimizer.set_problem(*self.least_squares(*self._whole_batch(as_batch(batch))))
-
-    def _whole_batch(self, batch: Batch) -> Batch:
-        """Under DDP, every process gets all the rows, and so takes the same step."""
-        loader: Any = self.trainer.train_dataloader
-        is_loader = isinstance(loader, torch.utils.data.DataLoader) and loader.batch_size
-        require(
-            not is_loader or len(loader) == 1,
-            "CoCoA and LeapingGD need all the rows in each batch. Set batch_size=len(dataset).",
-        )
-        sampled = is_loader and isinstance(loader.sampler, torch.utils.data.DistributedSampler)
-        if self.processes == 1 or not (sampled or hasattr(loader, "share")):
-            return batch
-        shares: list[Any] = [None] * self.processes
-        torch.distributed.all_gather_object(shares, [part.cpu() for part in batch])
-        x, y = (torch.cat(parts).to(self.device) for parts in zip(*shares, strict=True))
-        if not sampled:
-            return x, y
-        # The sampler deals the rows out in turn, and repeats a few so that all get as many.
-        order = torch.arange(len(x)).view(self.processes, -1).T.flatten()[: len(loader.dataset)]
-        return x[order], y[order]
+                whole = TrainingData(self.trainer).whole(as_batch(batch))
+                optimizer.set_problem(*self.problem(*whole))
 
 
 class LinearNet(FeatureNet):
-    """Linear regression on the inputs themselves. It takes the arguments of `FeatureNet`.
+    """Linear regression on the inputs themselves. `FeatureNet` and `Net` explain the arguments.
 
     >>> from lightning import Trainer
     >>> x, y = torch.tensor([[1.0, 1.0]]), torch.tensor([2.0])
@@ -225,10 +185,32 @@ class LinearNet(FeatureNet):
     [1.0, 1.0]
     """
 
-    def __init__(self, inputs: int, outputs: int = 1, **options: Any) -> None:
-        super().__init__(inputs, outputs, **options)
+    def __init__(
+        self,
+        inputs: int,
+        outputs: int = 1,
+        *,
+        partitions: int | Sequence[int] | None = None,
+        intercept: bool = False,
+        loss: LossArgument = "squared",
+        ridge: float = 0.0,
+        optimizer: Named = "SGD",
+        lr: float | None = None,
+        optimizer_options: Options | None = None,
+        schedule: Named | None = None,
+        schedule_options: Options | None = None,
+        schedule_interval: Interval | None = None,
+        metrics: Metrics | None = None,
+    ) -> None:
+        super().__init__(
+            inputs,
+            outputs,
+            partitions=partitions,
+            intercept=intercept,
+            **training_arguments(locals()),
+        )
         self.inputs = inputs
-        self.keep_arguments(inputs=inputs)
+        keep_arguments(self, inputs=inputs)
 
     def features(self, x: Tensor) -> Tensor:
         return flat_rows(x, self.inputs)

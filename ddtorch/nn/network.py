@@ -3,35 +3,38 @@
 from __future__ import annotations
 
 import copy
-from collections.abc import Iterable
-from dataclasses import replace
-from typing import Any, Self
+from typing import Self
 
 import torch
 from torch import Tensor, nn
-from torch.optim.lr_scheduler import LRScheduler
 
 from ddtorch.draws import Draws
 from ddtorch.errors import InputError
 from ddtorch.features import two_layer
 from ddtorch.features.two_layer import Frame, Weights
-from ddtorch.nn.base import Net
-from ddtorch.nn.shapes import as_targets, flat_rows, holds_classes
-from ddtorch.optim.choice import OptimizerChoice
-from ddtorch.optim.step_sizes import NETWORK_MOMENTUM, network_step
+from ddtorch.nn.base import Net, Options, training_arguments
+from ddtorch.nn.losses import LossArgument
+from ddtorch.nn.scoring import Metrics
+from ddtorch.nn.shapes import flat_rows
+from ddtorch.nn.state import keep_arguments
+from ddtorch.nn.training_data import TrainingData
+from ddtorch.optim import step_sizes
+from ddtorch.optim.plan import Interval, Named, Plan, Schedule
 from ddtorch.settings import require
 
 
 class Network(Net):
     """Trains any `nn.Module` that maps (rows, …) inputs to (rows, outputs).
 
-    SGD has a momentum of 0.95 unless `optimizer_options` gives another. A checkpoint holds the
-    weights but not the code, so write `Network.load_from_checkpoint(path, network=…)`. Beside the
-    arguments of `Net`:
+    With no `optimizer`, it is SGD with a momentum of 0.95. One that you name is as torch makes it.
+    With no `lr`, SGD's step suits the inputs' scale, and is cut if the network's curvature at the
+    start makes it unstable. A checkpoint holds the weights but not the code, so write
+    `Network.load_from_checkpoint(path, network=…)`. Beside the arguments of `Net`:
 
     Args:
         output_scale: α. The module predicts α(f − f₀), where f₀ is the network at its initial
-            weights, and its step shrinks to match. A large α makes training lazy.
+            weights, and the optimiser gets `lr` divided by α² for SGD, or by α for Adam and its
+            kin. A large α makes training lazy.
         normalise: flatten and centre the inputs, and standardise regression targets, on the
             training rows. Predictions and scores stay in the targets' own units.
 
@@ -51,25 +54,37 @@ class Network(Net):
         *,
         output_scale: float | None = None,
         normalise: bool = False,
-        **training: Any,
+        loss: LossArgument = "squared",
+        ridge: float = 0.0,
+        optimizer: Named | None = None,
+        lr: float | None = None,
+        optimizer_options: Options | None = None,
+        schedule: Named | None = None,
+        schedule_options: Options | None = None,
+        schedule_interval: Interval | None = None,
+        metrics: Metrics | None = None,
     ) -> None:
-        super().__init__(**training)
+        if optimizer is None:
+            optimizer = "SGD"
+            optimizer_options = {
+                "momentum": step_sizes.NETWORK_MOMENTUM,
+                **(optimizer_options or {}),
+            }
+        super().__init__(**training_arguments(locals()))
         require(isinstance(network, nn.Module), f"Network takes an nn.Module, not {network!r:.60}.")
         self.network, self.output_scale, self.normalise = network, output_scale, normalise
         self.start = copy.deepcopy(network).requires_grad_(False).eval() if output_scale else None
         for name, value in {"centre": 0.0, "shift": 0.0, "spread": 1.0}.items():
             self.register_buffer(name, torch.tensor(value))
-        if self.choice.is_sgd:
-            options = {"momentum": NETWORK_MOMENTUM, **(self.choice.optimizer_options or {})}
-            self.choice = replace(self.choice, optimizer_options=options)
-        self.keep_arguments(output_scale=output_scale, normalise=normalise)
+        keep_arguments(self, output_scale=output_scale, normalise=normalise)
 
     def network_inputs(self, x: Tensor) -> Tensor:
         if self.normalise:
             x = flat_rows(x, self.centre.numel()) if self.centre.ndim else x.flatten(1)
             x = x - self.centre
-        # Integers are left as they are, since they may be tokens.
-        return x.to(next(self.network.parameters()).dtype) if x.is_floating_point() else x
+        # Bytes are pixels. Wider integers are left as they are, since they may be tokens.
+        is_amount = x.is_floating_point() or x.dtype in (torch.uint8, torch.bool)
+        return x.to(next(self.network.parameters()).dtype) if is_amount else x
 
     def forward(self, x: Tensor) -> Tensor:
         x = self.network_inputs(x)
@@ -81,8 +96,8 @@ class Network(Net):
             raise InputError(f"The network gives {tuple(outputs.shape)}, not (rows, outputs).")
         return outputs * self.spread + self.shift if self.normalise else outputs
 
-    def summed_loss(self, outputs: Tensor, targets: Tensor) -> Tensor:
-        total = super().summed_loss(outputs, targets)
+    def summed_loss(self, outputs: Tensor, y: Tensor) -> Tensor:
+        total = super().summed_loss(outputs, y)
         return total / self.spread.squeeze() ** 2 if self.normalise else total
 
     def train(self, mode: bool = True) -> Self:
@@ -95,44 +110,62 @@ class Network(Net):
     def needs_calibration(self) -> bool:
         return self.normalise
 
-    def calibrate(self, batches: Iterable[Any]) -> None:
+    def calibrate(self, data: TrainingData) -> None:
         total, labels = torch.zeros((), dtype=self.centre.dtype, device=self.device), []
-        for x, y in self.on_device(batches):
+        for x, y in data:
             total = total + x.reshape(len(x), -1).sum(0) / self.samples
             labels.append(y)
-        y, was_training = torch.cat(labels), self.training
-        outputs = self.eval()(x[:1]).shape[1]
-        self.train(was_training)
-        classes = self.loss.needs_classes or holds_classes(y, outputs)
-        targets = as_targets(y, outputs).to(self.centre.dtype)[None]
-        frame = Frame.around(self.summed(total).to(targets)[None, None], targets, classes)
-        centre, *others = frame.first_trial().values()
-        shift, spread = (self.summed(own) / self.processes for own in others)
-        self.set_frame({"centre": centre, "shift": shift, "spread": spread})
+        y, outputs = torch.cat(labels), self.first_outputs(x[:1]).shape[1]
+        # Only values that the outputs estimate are standardised.
+        as_they_are = self.loss.has_classes(y, outputs) or y.numel() != len(y) * outputs
+        targets = y.new_zeros(1, outputs) if as_they_are else y.reshape(-1, outputs)
+        centre = data.reduced(total).to(self.centre.dtype)[None, None]
+        frame = Frame.around(centre, targets[None].to(centre), as_they_are).first_trial()
+        self.set_frame(
+            frame | {key: data.reduced(frame[key], "mean") for key in ("shift", "spread")}
+        )
+
+    def first_outputs(self, x: Tensor) -> Tensor:
+        """The outputs before training, found without moving batch normalisation's statistics."""
+        with self.evaluating():
+            outputs: Tensor = self(x)
+        return outputs
 
     def set_frame(self, frame: Weights) -> None:
         """Use this `centre`, `shift` and `spread`, and take none from the training data."""
         for name in ("centre", "shift", "spread"):
             setattr(self, name, frame[name].to(self.device).clone())
-        self.calibrated.fill_(True)
+        self.calibrated.fill_(1)
 
-    def with_step(self, batches: Iterable[Any]) -> OptimizerChoice:
-        rows = (self.network_inputs(x) for x, _ in self.on_device(batches))
-        powers = [x.square().sum() if x.is_floating_point() else x.new_zeros(()) for x in rows]
-        power = float(self.summed(torch.stack(powers).sum())) / self.samples
-        return replace(self.choice, lr=network_step(power))
+    def gains(self, x: Tensor, input_power: float) -> tuple[float, float]:
+        """How strongly the outputs on these rows react to the weights."""
+        return step_sizes.measured_gains(self.network, self.network_inputs(x))
 
-    def optimizer_from(
-        self, choice: OptimizerChoice
-    ) -> tuple[torch.optim.Optimizer, LRScheduler | None]:
-        return choice.make(self.trained_parameters(), self.output_scale)
+    def statistics(self, data: TrainingData) -> step_sizes.Statistics:
+        inputs = (self.network_inputs(x) for x, _ in data)
+        squares = sum(float(x.double().square().sum()) for x in inputs if x.is_floating_point())
+        power = float(data.reduced(squares)) / self.samples
+        x, y = data.first_rows(step_sizes.PROBED_ROWS)
+        curvature = self.loss.curvature(self.first_outputs(x), y, at_first=True)
+        whole, single = (float(data.reduced(gain, "max")) for gain in self.gains(x, power))
+        return step_sizes.network_statistics(
+            self.samples,
+            (whole, single),
+            loss_curvature=float(data.reduced(curvature, "max")),
+            ridge=self.ridge,
+            usual_step=step_sizes.usual_network_step(power),
+        )
+
+    def make_optimizer(self, plan: Plan) -> tuple[torch.optim.Optimizer, Schedule | None]:
+        is_tuned = self.hparams["lr"] != self.asked.lr  # a Tuner finds the optimiser's own step
+        return plan.make(self.trained_parameters(), None if is_tuned else self.output_scale)
 
 
 class TwoLayerNet(Network):
     """v φ(Wz + b) + c with `width` hidden units, Glorot-uniform weights and zero biases.
 
     `activation` is "tanh" or "relu". The initial weights are those of a sweep's first trial at
-    this `seed`. It takes the arguments of `Network`, and normalises by default.
+    this `seed`. It normalises by default. `Network` and `Net` explain the other arguments.
 
     >>> net = TwoLayerNet(inputs=64, outputs=10, width=32, activation="relu")
     >>> sum(weights.numel() for weights in net.parameters())
@@ -146,22 +179,35 @@ class TwoLayerNet(Network):
         width: int = 100,
         activation: str = two_layer.DEFAULT_ACTIVATION,
         seed: int = 0,
-        **options: Any,
+        *,
+        output_scale: float | None = None,
+        normalise: bool = True,
+        loss: LossArgument = "squared",
+        ridge: float = 0.0,
+        optimizer: Named | None = None,
+        lr: float | None = None,
+        optimizer_options: Options | None = None,
+        schedule: Named | None = None,
+        schedule_options: Options | None = None,
+        schedule_interval: Interval | None = None,
+        metrics: Metrics | None = None,
     ) -> None:
         require(activation in ("tanh", "relu"), f"activation={activation} must be tanh or relu.")
         require(min(inputs, outputs, width) >= 1, "inputs, outputs and width must be at least 1.")
         network = two_layer.two_layer(inputs, width, outputs, activation)
         weights = two_layer.initial_weights(Draws(seed, (0,)), inputs, width, outputs)
         network.load_state_dict(two_layer.first_trial(weights))
-        super().__init__(network, **{"normalise": True, **options})
+        super().__init__(
+            network, output_scale=output_scale, normalise=normalise, **training_arguments(locals())
+        )
         self.inputs = inputs
-        if self.normalise:  # the shapes are known, so `load_state_dict` finds them
-            self.centre, self.shift = torch.zeros(1, inputs), torch.zeros(1, outputs)
-            self.spread = torch.ones(1, 1)
-        self.keep_arguments(
-            inputs=inputs, outputs=outputs, width=width, activation=activation, seed=seed
+        keep_arguments(
+            self, inputs=inputs, outputs=outputs, width=width, activation=activation, seed=seed
         )
 
     def network_inputs(self, x: Tensor) -> Tensor:
         x = flat_rows(x, self.inputs)
         return super().network_inputs(x if x.is_floating_point() else x.to(self.centre.dtype))
+
+    def gains(self, x: Tensor, input_power: float) -> tuple[float, float]:
+        return step_sizes.two_layer_gains(input_power)

@@ -2,19 +2,29 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable
-from typing import Any
+from collections.abc import Callable, Sequence
+from functools import partial
 
 import torch
 from torch import Tensor
 
 from ddtorch.draws import Draws
 from ddtorch.features import random
+from ddtorch.nn.base import Options, training_arguments
 from ddtorch.nn.linear import FeatureNet
+from ddtorch.nn.losses import LossArgument
+from ddtorch.nn.scoring import Metrics
 from ddtorch.nn.shapes import flat_rows
+from ddtorch.nn.state import keep_arguments
+from ddtorch.nn.training_data import TrainingData
+from ddtorch.optim.plan import Interval, Named
 from ddtorch.settings import require
 
-_BANDWIDTH_ROWS = 256
+
+def _features(inputs: Tensor, drawn: Tensor, kind: str) -> Tensor:
+    if kind == "rff":
+        return random.fourier(inputs, drawn)
+    return random.activated(random.projected(inputs, drawn), kind)
 
 
 class MappedNet(FeatureNet):
@@ -34,13 +44,29 @@ class MappedNet(FeatureNet):
         *,
         fake_features: int = 0,
         scale: float = 1.0,
-        **options: Any,
+        partitions: int | Sequence[int] | None = None,
+        intercept: bool = False,
+        loss: LossArgument = "squared",
+        ridge: float = 0.0,
+        optimizer: Named = "SGD",
+        lr: float | None = None,
+        optimizer_options: Options | None = None,
+        schedule: Named | None = None,
+        schedule_options: Options | None = None,
+        schedule_interval: Interval | None = None,
+        metrics: Metrics | None = None,
     ) -> None:
-        super().__init__(fake_features + drawn.shape[1], outputs, **options)
+        super().__init__(
+            fake_features + drawn.shape[1],
+            outputs,
+            partitions=partitions,
+            intercept=intercept,
+            **training_arguments(locals()),
+        )
         self.feature_map, self.inputs = feature_map, inputs
         self.fake_features, self.scale = fake_features, scale
         self.register_buffer("drawn", drawn.cpu().clone())
-        self.keep_arguments(inputs=inputs, fake_features=fake_features)
+        keep_arguments(self, inputs=inputs, fake_features=fake_features)
 
     def features(self, x: Tensor) -> Tensor:
         fakes, rows = self.fake_features, flat_rows(x, self.fake_features + self.inputs)
@@ -51,7 +77,7 @@ class MappedNet(FeatureNet):
 class RandomFeatureNet(MappedNet):
     """Linear regression on `width` fixed random features, each scaled by 1/√width.
 
-    Beside the arguments of `FeatureNet`:
+    Beside the arguments that `FeatureNet` and `Net` explain:
 
     Args:
         features: "rff" is √2 cos(wᵀz + b), with w ~ N(0, I/bandwidth²) and b uniform. "relu",
@@ -77,7 +103,17 @@ class RandomFeatureNet(MappedNet):
         *,
         bias: float = 0.0,
         fake_features: int = 0,
-        **options: Any,
+        partitions: int | Sequence[int] | None = None,
+        intercept: bool = False,
+        loss: LossArgument = "squared",
+        ridge: float = 0.0,
+        optimizer: Named = "SGD",
+        lr: float | None = None,
+        optimizer_options: Options | None = None,
+        schedule: Named | None = None,
+        schedule_options: Options | None = None,
+        schedule_interval: Interval | None = None,
+        metrics: Metrics | None = None,
     ) -> None:
         kinds = ("rff", "relu", "tanh", "abs")
         require(features in kinds, f"features={features} must be one of {', '.join(kinds)}.")
@@ -90,16 +126,20 @@ class RandomFeatureNet(MappedNet):
             drawn = random.draw_fourier(draws, inputs, 0, width, bandwidth or 1.0)
         else:
             drawn = random.draw_directions(draws, inputs, 0, width, bias)
-        sizes = {"fake_features": fake_features, "scale": (fake_features + width) ** -0.5}
-        super().__init__(self._map, drawn[0], inputs, outputs, **sizes | options)
-        self.keep_arguments(
-            width=width, features=features, bandwidth=bandwidth, seed=seed, bias=bias
+        super().__init__(
+            partial(_features, kind=features),
+            drawn[0],
+            inputs,
+            outputs,
+            fake_features=fake_features,
+            scale=(fake_features + width) ** -0.5,
+            partitions=partitions,
+            intercept=intercept,
+            **training_arguments(locals()),
         )
-
-    def _map(self, inputs: Tensor, drawn: Tensor) -> Tensor:
-        if self.kind == "rff":
-            return random.fourier(inputs, drawn)
-        return random.activated(random.projected(inputs, drawn), self.kind)
+        keep_arguments(
+            self, width=width, features=features, bandwidth=bandwidth, seed=seed, bias=bias
+        )
 
     @property
     def _picks_bandwidth(self) -> bool:
@@ -109,14 +149,9 @@ class RandomFeatureNet(MappedNet):
     def needs_calibration(self) -> bool:
         return self.intercept or self._picks_bandwidth
 
-    def calibrate(self, batches: Iterable[Any]) -> None:
+    def calibrate(self, data: TrainingData) -> None:
         if self._picks_bandwidth:
-            seen: list[Tensor] = []
-            for x, _ in self.on_device(batches):
-                seen += flat_rows(x, self.fake_features + self.inputs)[: random.BANDWIDTH_ROWS]
-                if len(seen) >= random.BANDWIDTH_ROWS:
-                    break
-            rows = torch.stack(seen[: random.BANDWIDTH_ROWS])[:, self.fake_features :].double()
-            own = rows.new_tensor(random.median_bandwidth(rows))
-            self.drawn[:-1] /= self.summed(own) / self.processes
-        super().calibrate(batches)
+            x, _ = data.first_rows(random.BANDWIDTH_ROWS)
+            rows = flat_rows(x, self.fake_features + self.inputs)[:, self.fake_features :].double()
+            self.drawn[:-1] /= data.reduced(rows.new_tensor(random.median_bandwidth(rows)), "mean")
+        super().calibrate(data)

@@ -2,16 +2,19 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Callable, Sequence
 
 import torch
 from torch import Tensor, nn
 
 from ddtorch.data.batches import Batch
 from ddtorch.linalg.columns import Columns
+from ddtorch.nn.base import Options, training_arguments
 from ddtorch.nn.linear import FeatureNet
+from ddtorch.nn.losses import LossArgument
+from ddtorch.nn.scoring import Metrics
 from ddtorch.nn.shapes import as_targets, flat_rows
+from ddtorch.optim.plan import Interval, Named
 
 # From a network and its centred inputs to its Jacobian and its (rows, outputs) predictions.
 Tangent = Callable[[nn.Module, Tensor, Tensor, Tensor], tuple[Columns, Tensor]]
@@ -28,16 +31,30 @@ class TangentNet(FeatureNet):
     spread: Tensor
 
     def __init__(
-        self, network: nn.Module, tangent: Tangent, frame: dict[str, Tensor], **options: Any
+        self,
+        network: nn.Module,
+        tangent: Tangent,
+        frame: dict[str, Tensor],
+        *,
+        partitions: int | Sequence[int] | None = None,
+        loss: LossArgument = "squared",
+        ridge: float = 0.0,
+        optimizer: Named = "SGD",
+        lr: float | None = None,
+        optimizer_options: Options | None = None,
+        schedule: Named | None = None,
+        schedule_options: Options | None = None,
+        schedule_interval: Interval | None = None,
+        metrics: Metrics | None = None,
     ) -> None:
         size = sum(value.numel() for value in network.parameters() if value.requires_grad)
-        super().__init__(size, 1, **options)
+        super().__init__(size, 1, partitions=partitions, **training_arguments(locals()))
         self.tangent, self.start = tangent, (network,)  # no submodule, so θ₀ is never trained
         for name, value in frame.items():
             self.register_buffer(name, value.cpu().clone())
 
     def _linearised(self, x: Tensor) -> tuple[Columns, Tensor]:
-        centred = flat_rows(x, self.centre.shape[1]) - self.centre
+        centred = flat_rows(x, self.centre.shape[1]).to(self.centre.dtype) - self.centre
         return self.tangent(self.start[0].to(centred), centred, self.shift, self.spread)
 
     def forward(self, x: Tensor) -> Tensor:
@@ -47,6 +64,9 @@ class TangentNet(FeatureNet):
             jacobian, start = self._linearised(x.clone())
             return start + jacobian.times(self.weight.clone()[None, :, None]).view_as(start)
 
-    def least_squares(self, x: Tensor, y: Tensor) -> Batch:
+    def design(self, x: Tensor) -> Tensor:
+        return self._linearised(x)[0].whole()[0]
+
+    def problem(self, x: Tensor, y: Tensor) -> Batch:
         jacobian, start = self._linearised(x)
         return jacobian.whole()[0], (as_targets(y, start.shape[1]) - start).reshape(-1, 1)

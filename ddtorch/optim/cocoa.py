@@ -14,7 +14,7 @@ from ddtorch.linalg.columns import product
 from ddtorch.linalg.nodes import CoordinateNodes, Damping, ExactNodes, Nodes, SGDNodes
 from ddtorch.linalg.partition import checked_damping
 from ddtorch.linalg.snapshots import Snapshots
-from ddtorch.optim.least_squares import LeastSquaresOptimizer, same
+from ddtorch.optim.whole_problem import WholeProblemOptimizer, same
 from ddtorch.settings import require
 
 _LOCAL: dict[str, type[Nodes]] = {
@@ -24,7 +24,7 @@ _LOCAL: dict[str, type[Nodes]] = {
 }
 
 
-class CoCoA(LeastSquaresOptimizer):
+class CoCoA(WholeProblemOptimizer):
     """Least squares with the parameters split into K blocks that share only the residual.
 
     Each tensor in `params` is a block x_k, and gets a parameter group of its own, which holds
@@ -54,6 +54,10 @@ class CoCoA(LeastSquaresOptimizer):
     tensor([3., 2.])
     """
 
+    _nodes: Nodes | None = None
+    has_stepped = False  # on the present problem
+    node_numbers = range(0)  # of this process's blocks, among all the processes'
+
     def __init__(
         self,
         params: Iterable[Tensor] | Iterable[dict[str, Any]],
@@ -78,15 +82,30 @@ class CoCoA(LeastSquaresOptimizer):
         if distributed:
             counts, rank = [0] * torch.distributed.get_world_size(), torch.distributed.get_rank()
             torch.distributed.all_gather_object(counts, len(groups))
-        self.node_numbers = range(sum(counts[:rank]), sum(counts[: rank + 1]))
+        self.given_damping = aggregation, sigma
         for group in groups:
             given = group.get("aggregation", aggregation), group.get("sigma", sigma)
             group["aggregation"], group["sigma"] = checked_damping(sum(counts), *given)
         super().__init__(groups, {"ridge": ridge})
+        self.node_numbers = range(sum(counts[:rank]), sum(counts[: rank + 1]))
         self.distributed, self.local, self.local_steps = distributed, local, local_steps
         self.dropout, self.message_noise = dropout, message_noise
         self.seed, self.trials, self.visit = seed, trials, visit
-        self._nodes: Nodes | None = None
+
+    def add_param_group(self, param_group: dict[str, Any]) -> None:
+        """Add a block. Groups that had the default φ and σ′ get those of the new count."""
+        if nodes := len(self.node_numbers):  # else it is one of the first, and has its values
+            require(not self.distributed, "With distributed=True, give all the blocks at first.")
+            before, after = (checked_damping(k, *self.given_damping) for k in (nodes, nodes + 1))
+            aggregation, sigma = self.given_damping
+            given = param_group.get("aggregation", aggregation), param_group.get("sigma", sigma)
+            param_group["aggregation"], param_group["sigma"] = checked_damping(nodes + 1, *given)
+            for group in self.param_groups:
+                if (group["aggregation"], group["sigma"]) == before:
+                    group["aggregation"], group["sigma"] = after
+            self.node_numbers = range(nodes + 1)
+            self.shared.pop("residual", None)
+        super().add_param_group(param_group)
 
     @property
     def shared(self) -> dict[str, Any]:
@@ -101,9 +120,9 @@ class CoCoA(LeastSquaresOptimizer):
         self.visit = visit
 
     def _forget_problem(self) -> None:
-        if self._nodes:  # before the first step, the state may be a checkpoint's
+        if self.has_stepped:  # before the first step, the state may be a checkpoint's
             self.shared.pop("residual", None)
-        self._nodes = None
+        self._nodes, self.has_stepped = None, False
 
     def _read_parameters(self) -> Nodes:
         """Bring the nodes and the message up to date with the parameters and their groups."""
@@ -187,7 +206,7 @@ class CoCoA(LeastSquaresOptimizer):
 
     def _take_weights(self, nodes: Nodes) -> None:
         self._write(nodes.weights())
-        self.shared["weights"] = self._weights()
+        self.shared["weights"], self.has_stepped = self._weights(), True
 
     def step_through(self, counts: Sequence[int]) -> Snapshots:
         """Like `step(count=counts[-1])`, but it returns the weights after each of the ascending
@@ -206,4 +225,4 @@ class CoCoA(LeastSquaresOptimizer):
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
         super().load_state_dict(state_dict)
         self.state["shared"] = dict(self.shared)  # type: ignore[index]
-        self._nodes = None
+        self._nodes, self.has_stepped = None, False

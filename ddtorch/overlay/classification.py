@@ -6,7 +6,6 @@ import numpy as np
 
 from ddtorch import theory
 from ddtorch.data import Gaussian
-from ddtorch.engines.stages import is_least_squares
 from ddtorch.overlay.rows import Overlay
 from ddtorch.theory.numbers import ratio
 
@@ -17,7 +16,7 @@ def attach(overlay: Overlay) -> None:
         return
     assert isinstance(data, Gaussian)
     # Under cross-entropy every engine is held to the one exact fit, so `ridge` is the claim.
-    is_squared = is_least_squares(lead)
+    is_squared = lead.is_least_squares
     claims = overlay.penalties if is_squared else [point.ridge for point in work.points]
     index = [j for j, claim in enumerate(claims) if isinstance(claim, float)]
     if not (index := [j for j in index if overlay.reached[:, j].any()]):

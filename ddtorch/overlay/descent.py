@@ -6,6 +6,8 @@ import numpy as np
 
 from ddtorch import theory
 from ddtorch.experiment import Point
+from ddtorch.lazy import torch
+from ddtorch.optim.step_sizes import full_batch_steps
 from ddtorch.overlay.rows import Overlay
 from ddtorch.solvers.descent import Descent
 
@@ -15,8 +17,7 @@ def plain_descent(point: Point) -> Descent | None:
     solver = point.solver
     if solver.algorithm != "descent" or not isinstance(solver, Descent) or point.needs_batches:
         return None
-    rows = point.model.threshold(point) + point.intercept
-    return solver if solver.is_plain(point) and solver.batch(point, rows) == rows else None
+    return solver if solver.is_plain(point) and solver.batch(point, point.n) == point.n else None
 
 
 def steps_if_unfinished(point: Point) -> float | None:
@@ -34,12 +35,13 @@ def _risk(overlay: Overlay, position: int, steps: np.ndarray | float) -> np.ndar
     assert truth is not None and solver is not None
     if overlay.is_fitted:
         ridge, step = columns["ridge_value"][position], columns["step_size"][position]
-    else:  # the default step is about one over the largest curvature
+    else:  # the largest eigenvalue is near the edge of the Marchenko–Pastur law
         tuned = isinstance(point.ridge, str)
         sizes = point.n, point.width, point.fake_features
         ridge = truth.optimal_ridge(*sizes) if tuned else np.array(point.ridge)
-        largest = 2 * ((point.n**0.5 + point.params**0.5) ** 2 + ridge) / point.n
-        step = solver.lr or (0.9 if solver.leaps(point) else 1) / largest
+        penalties = torch.as_tensor(ridge, device="cpu").flatten()
+        edge = torch.full_like(penalties, (point.n**0.5 + point.params**0.5) ** 2)
+        step = solver.lr or full_batch_steps(edge, penalties, point.n).numpy()
     included, missing = truth.included_power[:, point.width], truth.missing_power[:, point.width]
     law = included.cpu().numpy(), missing.cpu().numpy(), truth.noise_var
     risk = theory.descent_risk(point.n, point.params, steps, step, *law, ridge)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections import defaultdict
 
-from ddtorch.engines.kernel import fit_kernel
+from ddtorch.engines.linear.kernel import fit_kernel
 from ddtorch.models.kernel import FiniteKernelModel
 from ddtorch.overlay.rows import Overlay
 

@@ -5,6 +5,8 @@ The tables are in this order, and `docs/columns.md` is written from here.
 
 from typing import NamedTuple
 
+from ddtorch.scores.weights import WEIGHT_SCORES
+
 
 class Score(NamedTuple):
     label: str  # in a legend; empty for a line that takes the label of the one it predicts
@@ -24,12 +26,13 @@ SCORES = {
         "squared error on fresh rows, noise included; for `linear` on `gaussian` it is exact",
     ),
     "train_error": Score(
-        "train", "share of training rows misclassified, for networks, trees and cross-entropy"
+        "train",
+        "share of training rows misclassified; a single linear least-squares fit has none",
     ),
     "test_error": Score("test", "share of test rows misclassified"),
     "train_loss": Score("train", "mean of `model.loss` on the training rows, without the penalty"),
     "test_loss": Score("test", "mean of `model.loss` on the test rows"),
-    "weight_norm": Score("weight norm", "‖x‖, or ‖θ‖ of a network"),
+    **{name: Score(score.label, score.meaning) for name, score in WEIGHT_SCORES.items()},
     "theory_mse": Score("theory", "the predicted mean of `test_mse`"),
     "theory_error": Score("theory", "the predicted mean of `test_error`"),
     "bound_mse": Score("bound", "a bound on `test_mse` that holds with probability `confidence`"),
@@ -72,7 +75,6 @@ SCORES = {
     "matched_ridge": Score("matched λ", "the penalty that resembles stopping `gd` where it was"),
     "matched_ridge_mse": Score("matched ridge", "`test_mse` at that penalty"),
     "forgetting": Score("forgetting", "final training loss on every task but the last one learnt"),
-    "distance_from_init": Score("distance from the initial weights", "‖θ − θ₀‖ of a network"),
 }
 REQUIRED = ("train_mse", "test_mse", "test_error", "weight_norm")  # present even if empty
 TEXT = {

@@ -11,6 +11,9 @@ from ddtorch.linalg.columns import prefixes
 from ddtorch.linalg.system import Fits, squares
 from ddtorch.scores.losses import SQUARED
 from ddtorch.scores.predictions import Scores, errors
+from ddtorch.scores.weights import Weights, weight_scores
+
+RISK_PARTS = ("included_mse", "fake_mse", "missing_mse")
 
 
 class Size(Protocol):
@@ -35,7 +38,8 @@ def score_fits(design: Design, sizes: Sequence[Size], fits: Fits) -> Scores:
     # A sweep over data.n fits fewer rows than the problem has; a later task has its own count.
     samples = problem.inputs.rows if problem.draws.task else like.new_tensor([s.n for s in sizes])
     scales = like.new_tensor([size.scale for size in sizes])
-    scores = {"train_mse": like / samples, "weight_norm": fits.norm() / scales}
+    weights = Weights(fits.weights, scales, None if fits.weights is not None else fits.norm())
+    scores = {"train_mse": like / samples, **weight_scores(weights)}
     if fits.loo_sse is not None:
         scores["loo_mse"] = fits.loo_sse / samples
     if fits.ridge is not None:

@@ -28,8 +28,11 @@ def errors(
     mse = mean(SQUARED.terms((loss or SQUARED).predictions(outputs), wanted))
     scores = {f"{split}_mse": mse}
     if loss:
-        scores[f"{split}_loss"] = mse if loss is SQUARED else mean(loss.terms(outputs, wanted))
+        scores[f"{split}_loss"] = mse if loss == SQUARED else mean(loss.terms(outputs, wanted))
     if classes:
-        wrong = outputs.max(3, keepdim=True).indices != wanted.argmax(3, keepdim=True)
+        if outputs.shape[3] == 1 and loss and loss.needs_classes:  # one logit for two classes
+            wrong = (outputs > 0) != (wanted > 0.5)
+        else:
+            wrong = outputs.max(3, keepdim=True).indices != wanted.argmax(3, keepdim=True)
         scores[f"{split}_error"] = mean(wrong.to(outputs.dtype))
     return scores

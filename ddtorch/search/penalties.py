@@ -9,13 +9,14 @@ import numpy as np
 
 from ddtorch.lazy import torch
 from ddtorch.linalg.columns import WORK_LIMIT, Columns, outer
+from ddtorch.linalg.loo import left_out
 from ddtorch.linalg.spectrum import Spectrum
 from ddtorch.linalg.system import System, drop_mean
+from ddtorch.linalg.tuning import is_steady
 
 # Penalties as powers of ten times the largest eigenvalue of AᵀA. The Gram matrix is accurate down
 # to the lowest, and at the highest the model is the mean, so no better penalty lies outside.
 _LOWEST, _HIGHEST, _PER_DECADE = -10, 3, 4
-_STEADY_MODES = 30
 _NO_SLACK = 1e-12
 
 
@@ -28,7 +29,7 @@ class Losses:
     wrong: np.ndarray  # (rows, penalties): whether its largest output is then the wrong one
     train_mse: np.ndarray  # (penalties,)
     weight_norm: np.ndarray  # (penalties,)
-    is_steady: np.ndarray  # (penalties,): see `PenaltyPath.losses`
+    is_steady: np.ndarray  # (penalties,): see `linalg.tuning.is_steady`
 
 
 class PenaltyPath:
@@ -82,12 +83,7 @@ class PenaltyPath:
         return spectrum.values[0, kept].square(), self._to_rows(spectrum.left[..., kept])
 
     def losses(self) -> Losses:
-        """Score every penalty.
-
-        Near the interpolation threshold a tiny penalty's estimate rests on a few singular vectors,
-        and is sometimes far too low by chance. A steady one is spread over 30, or a quarter of the
-        rows if that is fewer.
-        """
+        """Score every penalty."""
         (rows, outputs), count = self.targets.shape, len(self.ridges)
         shifted = self.values[:, None] + self._penalties
         left_over = self._penalties / shifted  # the share of each mode that is not fitted
@@ -102,10 +98,9 @@ class PenaltyPath:
             outside = (targets - self.targets.mean(0) - basis @ self._projected) * has_slack
             residuals = outside[:, None] + (basis @ unfitted).unflatten(1, (count, outputs))
             train = train + residuals.square().sum((0, 2))
-            left_out = residuals / (slack * has_slack + leverages @ left_over)[..., None]
-            squared.append(left_out.square().sum(2))
-            wrong.append((targets[:, None] - left_out).argmax(2) != targets.argmax(1)[:, None])
-        modes = (left_over.sum(0) + spare).square() / (left_over.square().sum(0) + spare)
+            missed = left_out(residuals, slack * has_slack + leverages @ left_over)
+            squared.append(missed.square().sum(2))
+            wrong.append((targets[:, None] - missed).argmax(2) != targets.argmax(1)[:, None])
         norms = self._projected.square().sum(1) @ (self.values[:, None] / shifted.square())
         return Losses(
             self.ridges,
@@ -113,7 +108,7 @@ class PenaltyPath:
             torch.cat(wrong).cpu().numpy(),
             torch.as_tensor(train / rows).cpu().numpy(),
             norms.sqrt().cpu().numpy(),
-            (modes >= min(_STEADY_MODES, rows / 4)).cpu().numpy(),
+            is_steady(self.values[None], self._penalties[None], rows - 1)[0].cpu().numpy(),
         )
 
     def fit(self, position: int) -> tuple[torch.Tensor, torch.Tensor]:

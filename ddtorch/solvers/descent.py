@@ -9,13 +9,13 @@ from ddtorch.errors import InputError
 from ddtorch.lazy import torch
 from ddtorch.models import LinearModel, Model, Setup
 from ddtorch.models.base import DescentDefaults, TrainedModel
-from ddtorch.optim.choice import OptimizerChoice
+from ddtorch.optim.plan import Interval, Plan
 from ddtorch.settings import Options, require, setting
 from ddtorch.solvers.base import Solver
 
 MAX_STEPPED_EPOCHS = 10**8
 # These treat every number on its own, so fits that share a parameter tensor do not interact.
-_ELEMENTWISE = (
+ELEMENTWISE = (
     *("SGD", "ASGD", "RMSprop", "Rprop", "Adagrad", "Adadelta"),
     *("Adam", "AdamW", "Adamax", "NAdam", "RAdam"),
 )
@@ -40,8 +40,11 @@ class Descent(Solver):
     weight_decay: float = setting(0.0, "passed to the optimiser", least=0)
     optimizer: str = setting("SGD", "a class in torch.optim, or an import path")
     optimizer_options: Options | None = setting(None, "its other arguments")
-    schedule: str | None = setting(None, "a class in torch.optim.lr_scheduler, stepped each epoch")
+    schedule: str | None = setting(None, "a class in torch.optim.lr_scheduler")
     schedule_options: Options | None = setting(None, "its arguments")
+    schedule_interval: Interval | None = setting(
+        None, "null is epoch, but for a OneCycleLR whose length is in steps"
+    )
     tolerance: float | None = setting(None, "`min_norm_distance` that counts as converged", above=0)
     logs: int = setting(20, "evaluations along a training curve", least=0, identity=False)
 
@@ -49,12 +52,11 @@ class Descent(Solver):
         return isinstance(model, TrainedModel)
 
     def penalty(self, setup: Setup) -> float | str | None:
-        is_least_squares = isinstance(setup.model, LinearModel) and setup.model.loss == "squared"
-        return setup.ridge if is_least_squares else None
+        return setup.ridge if setup.is_least_squares else None
 
-    def batch(self, setup: Setup, rows: int) -> int:
-        """The size of a minibatch, out of this many training rows."""
-        return rows
+    def batch(self, setup: Setup, samples: int) -> int:
+        """The size of a minibatch, out of this many training samples."""
+        return samples
 
     def most_epochs(self, setup: Setup) -> int:
         """Where single steps end."""
@@ -64,29 +66,38 @@ class Descent(Solver):
         """Whether many steps are taken at once, in closed form."""
         return False
 
-    def is_heavy_ball(self, setup: Setup) -> bool:
-        """Whether each step is a multiple of a least-squares gradient, with momentum at most."""
-        extras = self.schedule or self.optimizer_options
-        return self.optimizer == "SGD" and not extras and Descent.penalty(self, setup) is not None
-
     def is_plain(self, setup: Setup) -> bool:
-        """Whether it has no momentum either."""
-        return self.is_heavy_ball(setup) and not self.momentum
+        """Whether each step is a fixed multiple of a least-squares gradient."""
+        extras = self.momentum or self.schedule or self.optimizer_options
+        return self.optimizer == "SGD" and not extras and setup.is_least_squares
 
     @property
     def is_elementwise(self) -> bool:
-        """Whether many fits can share one optimiser, each following the path it would alone."""
-        return self.optimizer in _ELEMENTWISE and self.schedule != "ReduceLROnPlateau"
+        """Whether many fits can share one optimiser, each following the path it would alone.
 
-    def choice(self, setup: Setup, lr: float | None) -> OptimizerChoice:
-        """The optimiser and the schedule, at this step size."""
+        A plateau schedule watches one fit's loss, and so might a schedule of the user's own.
+        """
+        is_blind = "." not in (self.schedule or "") and self.schedule != "ReduceLROnPlateau"
+        return self.optimizer in ELEMENTWISE and is_blind
+
+    def plan(self, setup: Setup, samples: int) -> Plan:
+        """What these settings ask for on this many samples, with the model's defaults."""
         given = {"momentum": self.momentum, "weight_decay": self.weight_decay}
         options = {key: value for key, value in given.items() if value}
         if self.optimizer == "SGD":
             default = _defaults(setup).momentum
             options["momentum"] = default if self.momentum is None else self.momentum
-        options |= self.optimizer_options or {}
-        return OptimizerChoice(self.optimizer, lr, options, self.schedule, self.schedule_options)
+        return Plan(
+            self.optimizer,
+            self.lr,
+            options | (self.optimizer_options or {}),
+            self.schedule,
+            self.schedule_options or {},
+            self.schedule_interval,
+            epochs=self.most_epochs(setup),
+            batch=self.batch(setup, samples),
+            tolerance=self.tolerance,
+        )
 
     def check(self, setup: Setup) -> None:
         assert isinstance(setup.model, TrainedModel)
@@ -106,13 +117,18 @@ class Descent(Solver):
             "that are taken one at a time.",
         )
         require(
-            self.schedule or not self.schedule_options,
-            "solver.schedule_options needs solver.schedule.",
+            self.schedule or not (self.schedule_options or self.schedule_interval),
+            "solver.schedule_options and solver.schedule_interval need solver.schedule.",
+        )
+        plan = self.plan(setup, setup.n)
+        require(
+            not plan.needs_step or plan.momentum < 1 or batch == setup.n,
+            "No step is stable on minibatches at a momentum of 1. Lower it, or set solver.lr.",
         )
         if self.optimizer == "SGD" and not (self.optimizer_options or self.schedule):
             return
         try:
-            self.choice(setup, self.lr).make([torch.zeros(2, 2)])
+            plan.make([torch.zeros(2, 2)])
         except InputError as error:
             raise InputError(f"solver.{error}") from error
         except (TypeError, ValueError) as error:
@@ -134,8 +150,8 @@ class SGD(Descent):
         None, "null: 125 for mlp, 128 for cnn and resnet, else 32", least=1
     )
 
-    def batch(self, setup: Setup, rows: int) -> int:
-        return min(rows, self.batch_size or _defaults(setup).batch_size)
+    def batch(self, setup: Setup, samples: int) -> int:
+        return min(samples, self.batch_size or _defaults(setup).batch_size)
 
     def most_epochs(self, setup: Setup) -> int:
         return self.epochs or _defaults(setup).sgd_epochs

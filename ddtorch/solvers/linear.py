@@ -3,22 +3,17 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import ClassVar
 
 from ddtorch.features.design import Design
 from ddtorch.lazy import torch
 from ddtorch.linalg.columns import Columns
-from ddtorch.linalg.snapshots import Snapshots
-from ddtorch.linalg.system import Fits, squares
+from ddtorch.linalg.system import squares
 from ddtorch.models import LinearModel, Model, Setup
-from ddtorch.scores.linear import score_fits, score_weights
-from ddtorch.scores.predictions import Scores
 from ddtorch.solvers.base import Solver
 
 REACHED = 1e-3  # a fit is at the solution that its solver claims if it is this near, relatively
-SCORED_TOGETHER = 20  # snapshots of one fit; together they are scored several times faster
-_PARTS = ("included_mse", "fake_mse", "missing_mse")
 
 
 @dataclass(frozen=True)
@@ -48,7 +43,7 @@ class Stage:
 
     @property
     def columns(self) -> Columns:
-        return self.design.prefix(self.start.shape[1])
+        return self.design.prefix(self.points[-1].params)
 
     def distance(self, weights: torch.Tensor) -> torch.Tensor:
         """(trials, fits): ‖x − x*‖/‖x*‖, for the exact solution x*."""
@@ -59,40 +54,6 @@ class Stage:
         """(trials, fits): ‖y − Ax‖² + λ‖x‖²."""
         residuals = self.design.y[:, :, None] - self.design.train.times(weights)
         return squares(residuals) + self.ridge * squares(weights)
-
-    def measure(self, weights: torch.Tensor) -> Scores:
-        """Score one fit for each point, or any number of them if there is one point."""
-        points = [*self.points] * (weights.shape[2] // len(self.points))
-        return self._for_curve(score_weights(self.design, points, weights), weights)
-
-    def measure_each(self, snapshots: Snapshots, index: Sequence[int]) -> Scores:
-        """Score these snapshots of one point's weights: each score is (trials, snapshots)."""
-        design, size = self.design, self.start.shape[1]
-        most = min(
-            next(design.system(predicts=True).chunks(len(index), size)).stop, SCORED_TOGETHER
-        )
-        chunks = [slice(low, low + most) for low in range(0, len(index), most)]
-        parts = []
-        if snapshots.mix is None:
-            parts = [self.measure(snapshots.at(index[chunk])) for chunk in chunks]
-        else:
-            fitted = snapshots.mapped(design.train.times)
-            predicted = None if design.truth else snapshots.mapped(design.test.times)
-            for some in (index[chunk] for chunk in chunks):
-                weights, count = snapshots.at(some), len(some)
-                sse = squares(fitted.at(some) - design.y[:, :, None])
-                fits = Fits(range(count), [size] * count, sse, weights)
-                if predicted:
-                    known = {"predictions": predicted.at(some), "squared_norm": squares(weights)}
-                    fits = replace(fits, weights=None, **known)  # type: ignore[arg-type]
-                scores = score_fits(design, [*self.points] * count, fits)
-                parts.append(self._for_curve(scores, weights))
-        return {name: torch.cat([part[name] for part in parts], 1) for name in parts[0]}
-
-    def _for_curve(self, scores: Scores, weights: torch.Tensor) -> Scores:
-        if self.exact is not None:
-            scores["min_norm_distance"] = self.distance(weights)
-        return {name: value for name, value in scores.items() if name not in _PARTS}
 
 
 @dataclass(frozen=True, kw_only=True)

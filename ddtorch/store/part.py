@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from pathlib import Path
@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from ddtorch import migrations
-from ddtorch.experiment import Point
+from ddtorch.experiment import Point, trainer_identity
 from ddtorch.files import FORMAT_VERSION, atomic, check_version, checked_archive
 from ddtorch.ids import corrections
 from ddtorch.ids.points import earlier_ids, point_id
@@ -43,16 +43,19 @@ def _selected(table: Table, rows: np.ndarray) -> Table:
 
 def replaced_by(points: Iterable[Point]) -> frozenset[str]:
     """The ids that these points had before a correction, for `Part.replaces`."""
-    ids = []
+    ids: list[str] = []
     for point in points:
-        first = migrations.format_1_settings(point.identity)
-        if first is point.identity and not corrections.changed_fits(first):
+        earlier: list[Mapping[str, Any]] = [point.identity]
+        if point.trainer and (then := migrations.format_2_trainer(point.trainer)):
+            earlier.append(point.identity | trainer_identity(then))
+        if (first := migrations.format_1_settings(point.identity)) is not point.identity:
+            earlier.append(first)
+        if len(earlier) == 1 and not corrections.changed_fits(point.identity):
             continue
         owners = point, point.model, point.data, point.solver
         firsts = {key: value for each in owners for key, value in each.first_defaults().items()}
-        ids += earlier_ids(point.identity, firsts)
-        if first is not point.identity:
-            ids += [*earlier_ids(first, firsts), point_id(first, firsts)]
+        for keys in earlier:
+            ids += {*earlier_ids(keys, firsts), point_id(keys, firsts)} - {point.id}
     return frozenset(ids)
 
 
@@ -69,6 +72,7 @@ class Part:
     tables: dict[str, Table]
     replaces: frozenset[str] = frozenset()  # ids whose rows these have made obsolete
     revision: int = corrections.REVISION
+    watched: str = ""  # what follows the id in each point's `key`
 
     @staticmethod
     def of(job: Job, fitted: Rows) -> Part:
@@ -81,12 +85,15 @@ class Part:
             table["point"] = ids[table["point"]]
         points = {
             p.id: p.identity
-            | {"n": p.n, "params": p.params, "threshold": p.model.threshold(p)}
+            | p.sizes
             | dict.fromkeys(() if p.model.has_width else ("width", "params"))
             for p in job.points
         }
         name = f"{job.id}-failed" if "reason" in rows else job.id
-        return Part(name, points, {"rows": rows, **tables}, replaced_by(job.points))
+        watched = job.lead.key.removeprefix(job.lead.id)
+        return Part(
+            name, points, {"rows": rows, **tables}, replaced_by(job.points), watched=watched
+        )
 
     @property
     def file_name(self) -> str:
@@ -141,6 +148,7 @@ class Part:
             "format_version": FORMAT_VERSION,
             "revision": self.revision,
             "replaces": sorted(self.replaces),
+            "watched": self.watched,
             "settings": shared,
             "points": {
                 point: {k: v for k, v in keys.items() if k not in common or shared[k] != v}
@@ -174,4 +182,5 @@ class Part:
             if not len(rows["point"]) == len(rows["trial"]) == len(rows["status"]) >= len(points):
                 raise ValueError("rows are missing")
             name = path.name.partition(".")[0]
-            return Part(name, points, tables, frozenset(header["replaces"]), header["revision"])
+            replaces = frozenset(header["replaces"])
+            return Part(name, points, tables, replaces, header["revision"], header["watched"])

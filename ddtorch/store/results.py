@@ -134,11 +134,15 @@ class Store:
         return {point for point, content in contents.items() if content in wrong}
 
     def finished(self) -> dict[str, set[int]]:
-        """The trials that each point has. A failed or outdated row does not count."""
+        """The trials that each point has, by its id and by its key.
+
+        A failed or outdated row does not count.
+        """
         trials = defaultdict(set)
         for part in self.parts.values():
             for point, trial in _trials(part.without(part.outdated)):
                 trials[point].add(trial)
+                trials[point + part.watched].add(trial)
         return trials
 
     def revision(self, point: str) -> int:
@@ -148,7 +152,9 @@ class Store:
 
     def _shown(self) -> list[Part]:
         """The parts, less the points that were computed again after a correction."""
-        parts = [part for _, part in sorted(self.parts.items())]
+        # A row that was fitted again only to be logged stays as it first was.
+        parts = [self.parts[name] for name in sorted(self.parts)]
+        parts.sort(key=lambda part: bool(part.watched))
         replaced = {point for part in parts for point in part.replaces} | self._misread()
         if not replaced and not any(part.outdated for part in parts):
             return parts

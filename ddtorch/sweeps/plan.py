@@ -36,18 +36,25 @@ def _groups(points: Sequence[Point]) -> Iterator[tuple[Engine, list[Point]]]:
             yield from ((engine, group[low : low + size]) for low in range(0, len(group), size))
 
 
+def _trials_per_job(engine: Engine, group: Sequence[Point]) -> int:
+    lead = group[-1]
+    can_batch = lead.model.batches_trials and engine.batches_trials(lead)
+    if lead.trials == 1 or lead.data.fitted_to_sample or lead.shuffle_tasks or not can_batch:
+        return 1
+    each = lead.source.memory() + engine.memory(group, 1)
+    size = max(1, min(engine.batched_entries // each, _MOST_TRIALS, lead.trials))
+    while size > 1 and Job(engine, tuple(group), tuple(range(size))).memory() > _BATCH_BYTES:
+        size //= 2
+    return size
+
+
 def plan(points: Sequence[Point]) -> list[Job]:
     """The same points always give the same jobs, so a resumed sweep repeats its arithmetic."""
     jobs = []
     for engine, group in _groups(points):
         lead = group[-1]
         engine.check(lead)
-        size = min(engine.trials_per_job(group), _MOST_TRIALS)
-        if lead.data.fitted_to_sample or lead.shuffle_tasks or not lead.model.batches_trials:
-            size = 1
-        size = min(size, lead.trials)
-        while size > 1 and Job(engine, tuple(group), tuple(range(size))).memory() > _BATCH_BYTES:
-            size //= 2
+        size = _trials_per_job(engine, group)
         # Only the first few trials log training curves; they get a job of their own.
         logged = min(HISTORY_TRIALS, lead.trials) if engine.keeps_history else 0
         for start, stop in ((0, logged), (logged, lead.trials)):

@@ -35,10 +35,10 @@ def done_rows(store: Store, points: Sequence[Point], out: Path | None) -> dict[s
     A single run leaves its first trial's model. If that row came from a sweep, which kept no
     model, or the model's file is lost, the trial is fitted again.
     """
-    finished, point = dict(store.finished()), points[0].id
-    is_repeated = len(points) == 1 and point in finished
-    if out and is_repeated and not has_model(out, point, store.revision(point)):
-        finished[point] -= {0}
+    finished, point = dict(store.finished()), points[0]
+    is_repeated = len(points) == 1 and point.key in finished
+    if out and is_repeated and not has_model(out, point.id, store.revision(point.id)):
+        finished[point.key] -= {0}
     return finished
 
 

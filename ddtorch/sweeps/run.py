@@ -21,6 +21,7 @@ from ddtorch.sweeps import limits, processes
 from ddtorch.sweeps.plan import plan
 from ddtorch.sweeps.publish import Publisher, done_rows
 from ddtorch.sweeps.recommend import can_search, searched
+from ddtorch.sweeps.resuming import keeping_together
 from ddtorch.sweeps.work import Worker
 from ddtorch.views.panels import check_plot
 from ddtorch.views.recommendation import Recommendation
@@ -114,7 +115,8 @@ class Sweep:
         self.swept = list(dict.fromkeys([*self.swept, "model", "width", "ridge"]))
 
     def _missing(self, finished: Mapping[str, set[int]]) -> list[Job]:
-        return [rest for job in self.jobs for rest in job.missing(finished)]
+        left = [rest for job in self.jobs for rest in job.missing(finished)]
+        return keeping_together(left, self.out / "checkpoints") if self.out else left
 
     def _collect(
         self, store: Store, todo: list[Job], worker: Worker, execute: Executor

@@ -15,7 +15,7 @@ import numpy as np
 import pandas as pd
 
 from ddtorch import overlay
-from ddtorch.engines.exact import PredictEngine
+from ddtorch.engines.linear.exact import PredictEngine
 from ddtorch.errors import InputError
 from ddtorch.experiment import Point, is_setting
 from ddtorch.sweeps.plan import plan

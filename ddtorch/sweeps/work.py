@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import gc
 import os
 import traceback
 from collections.abc import Callable, Iterator
@@ -10,16 +11,31 @@ from pathlib import Path
 
 from ddtorch import overlay
 from ddtorch.engines.workspace import OnCurve
+from ddtorch.errors import InputError
 from ddtorch.job import Job, Result
+from ddtorch.lazy import torch
 from ddtorch.ranks import world
 from ddtorch.scores.rows import Rows
 from ddtorch.store.part import Part
 from ddtorch.store.saved_model import save_model
 
+_WORTH_COLLECTING = 48 * 2**20  # bytes; a collection takes about a tenth of a second
+
 
 def _reports(job: Job) -> bool:
     """Of the processes that share a job, only the first writes anything."""
     return job.processes == 1 or world()[0] == 0
+
+
+def _may_spare_some_points(job: Job, error: Exception) -> bool:
+    """Whether smaller jobs are worth trying: memory ran out, or one point may be at fault.
+
+    Any other error is a fault of the engine. Hiding it by fitting fewer points would not do.
+    """
+    is_memory = isinstance(error, MemoryError | torch.OutOfMemoryError)
+    is_memory |= "can't allocate memory" in str(error)  # as torch says it on a CPU
+    is_of_a_point = isinstance(error, InputError | ArithmeticError | torch.linalg.LinAlgError)
+    return is_memory or is_of_a_point or any(key.endswith(".code") for key in job.lead.identity)
 
 
 @dataclass(frozen=True)
@@ -40,8 +56,8 @@ class Worker:
         return result
 
     def parts(self, job: Job) -> Iterator[Part]:
-        """The job's rows, each part already on disk. A failure is narrowed down to its points."""
-        work = None
+        """The job's rows, each part already on disk."""
+        work, is_divided = None, False
         try:
             work, rows, _ = self.fit(job)
             if not _reports(job):
@@ -55,7 +71,9 @@ class Worker:
             if os.environ.get("DDTORCH_TRACEBACK"):
                 traceback.print_exc()
             work, part = None, failed(job, f"{type(error).__name__}: {error}")
-        if work is None and (half := len(job.points) // 2):
+            is_divided = len(job.points) > 1 and _may_spare_some_points(job, error)
+        if is_divided:
+            half = len(job.points) // 2
             for points in (job.points[:half], job.points[half:]):
                 yield from self.parts(replace(job, points=points))
             return
@@ -64,6 +82,8 @@ class Worker:
         if work:
             work.remove_checkpoints()
         del work  # its matrices must not outlive the job
+        if job.engine.name == "lightning" and job.memory() > _WORTH_COLLECTING:
+            gc.collect()  # a Trainer and all that it holds refer to each other
         yield part
 
 

@@ -9,12 +9,12 @@ from typing import Any, ClassVar, Literal
 
 import numpy as np
 
-from ddtorch import migrations
 from ddtorch.data.base import Data, Problem
 from ddtorch.data.tables.content import Content, Request, load
 from ddtorch.data.tables.encoding import expanded
 from ddtorch.data.tables.scaling import scaling, standardised
 from ddtorch.draws import Draws
+from ddtorch.ids import corrections
 from ddtorch.linalg.columns import Columns
 from ddtorch.settings import require, setting
 
@@ -104,10 +104,10 @@ class Table(Data):
     def own_identity(self) -> dict[str, Any]:
         content = self.content
         identity = {**super().own_identity(), "data.content": content.fingerprint}
-        if content.copies_left_out or migrations.may_be_scaled_otherwise(
+        if content.copies_left_out or corrections.may_be_scaled_otherwise(
             content.rows, content.inputs, self.samples()
         ):
-            identity[migrations.ADJUSTED] = True
+            identity[corrections.ADJUSTED] = True
         return identity
 
     @property

@@ -1,0 +1,1 @@
+"""The fast engines of the models that are linear in their weights."""

@@ -1,0 +1,60 @@
+"""Ensembles under `solver=exact`, whose widths and penalties share their work."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from ddtorch.engines.base import Sharing, checked
+from ddtorch.engines.ensemble import EnsembleEngine, Member, joined
+from ddtorch.engines.references import exact_fits
+from ddtorch.engines.workspace import Workspace
+from ddtorch.experiment import Point
+from ddtorch.models import LinearModel
+from ddtorch.scores.losses import SQUARED
+from ddtorch.scores.predictions import Scores, errors
+from ddtorch.scores.rows import Outcome
+from ddtorch.scores.weights import Weights, weight_scores
+
+
+@dataclass(frozen=True)
+class ExactEnsembleEngine(EnsembleEngine):
+    """Each member's exact fits share their factorisations across the widths and penalties."""
+
+    def sharing(self, point: Point) -> Sharing:
+        return self.member.sharing(point)[:1]
+
+    def batches_trials(self, point: Point) -> bool:
+        return True
+
+    def fit(self, work: Workspace) -> Iterator[Outcome]:
+        lead, points, problem = work.lead, work.points, work.problem()
+        y, y_test, count, states = problem.targets, problem.test[1], lead.ensemble, []
+        trials, _, outputs = y.shape
+        residuals, test = (
+            y.new_zeros(trials, own.shape[1], len(points), outputs) for own in (y, y_test)
+        )
+        scales = y.new_tensor([point.scale for point in points])
+        means: Scores = defaultdict(lambda: y.new_zeros(trials, len(points)))
+        for number in range(count):
+            design = Member.of(work, number, keeps_model=False).design()
+            system = design.system()
+            for fits in exact_fits(system, design, points):
+                assert fits.weights is not None and fits.ridge is not None
+                index, fitted = list(fits.index), design.train.times(fits.weights, fits.widths)
+                missed = design.by_sample(system.to_samples(design.y[:, :, None] - fitted))
+                residuals[:, :, index] += missed / count
+                test[:, :, index] += design.finish(fits.predict(design.test.hold())) / count
+                own = weight_scores(Weights(fits.weights, scales[index]))
+                for name, values in (
+                    own | {"ridge_value": fits.ridge * scales[index] ** 2}
+                ).items():
+                    means[name][:, index] += values / count
+                if work.keeps_model and len(points) - 1 in index:
+                    last = fits.weights[:, :, index.index(len(points) - 1), None]
+                    states.append(checked(lead.model, LinearModel).export(design, lead.width, last))
+        classes = lead.source.has_classes
+        scores = errors("train", y[:, :, None] - residuals, y, classes, SQUARED)
+        scores |= errors("test", test, y_test, classes, SQUARED)
+        yield Outcome(range(len(points)), scores | means, model=joined(states))
