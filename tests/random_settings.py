@@ -116,9 +116,11 @@ def _drawn(dice):
     keys |= dice.sometimes(0.15, fake_features=[3, 25], ensemble=[2], tasks=[2, 3], loo=[True])
     if isinstance(solver, solvers.CoCoA):
         keys["partitions"] = dice.pick(1, 2, 3)
-    experiment = Experiment(
-        model=model, data=_data(dice, model), solver=solver, width=dice.choice(widths), **keys
-    )
+    data, width = _data(dice, model), dice.choice(widths)
+    if isinstance(data, Wave) and not isinstance(model, models.Legendre | models.MLP):
+        # Smooth features of one input are singular up to rounding, which would decide the fit.
+        keys["ridge"] = keys.get("ridge", 0.01)
+    experiment = Experiment(model=model, data=data, solver=solver, width=width, **keys)
     others = {"data__n": [10, 26], "width": widths, "ridge": [0, 0.1, 2]}
     axis = dice.choice([*others])
     own = experiment.data.n if axis == "data__n" else getattr(experiment, axis)

@@ -15,6 +15,7 @@ from random_settings import random_experiment
 from ddtorch import build, load_model, sweep
 from ddtorch.engines.workspace import Workspace
 from ddtorch.scores.columns import SCORES
+from ddtorch.store.results import Store
 from ddtorch.sweeps import views
 
 FIRST, COUNT = map(int, os.environ.get("DDTORCH_SEEDS", "0 60").split())
@@ -59,9 +60,10 @@ def test_every_way_to_a_row_agrees(seed, tmp_path, monkeypatch):
         x, y = problem.inputs.whole()[0] * fitted.encoding.get("divisor", 1), problem.targets[0]
         errors = ((fitted.scores(x) - y.numpy()) ** 2).sum(1)
         assert_allclose(errors.mean(), rows.train_mse[0], **CLOSE)
-    last = point.trials - 1
-    module, data = build(single, trial=last)
-    steps = point.identity.get("solver.epochs") or point.identity.get("solver.rounds")
-    trainer(100 if point.identity.get("solver.leap") else steps or 100).fit(module, data)
-    expected = rows if point.ensemble == 1 else sweep(single)
-    assert_allclose(error_on_test_rows(module, data), expected.test_mse[last], **CLOSE)
+    expected = sweep(single, out=tmp_path / "single")
+    epochs = point.identity.get("solver.epochs") or 100
+    if point.solver.label() == "cocoa":  # a row stops in the round in which it converges
+        epochs = int(Store(tmp_path / "single").history().groupby("trial").step.max().iloc[-1])
+    module, data = build(single, trial=point.trials - 1)
+    trainer(100 if point.identity.get("solver.leap") else epochs).fit(module, data)
+    assert_allclose(error_on_test_rows(module, data), expected.test_mse.iloc[-1], **CLOSE)

@@ -11,6 +11,7 @@ by a Cholesky factor of its own Hessian.
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 
@@ -18,6 +19,7 @@ from ddtorch.lazy import torch
 from ddtorch.linalg.columns import identity
 from ddtorch.linalg.margin import separators
 from ddtorch.linalg.spectrum import Spectrum
+from ddtorch.linalg.system import EPS
 from ddtorch.settings import require
 
 Operator = Callable[["torch.Tensor"], "torch.Tensor"]
@@ -25,6 +27,8 @@ Operator = Callable[["torch.Tensor"], "torch.Tensor"]
 _TOLERANCE = 3e-7  # a bound on the error of the weights, relative to their length
 _BATCH = 16  # weight vectors; a matrix product is then no longer bound by memory
 _NEWTON_STEPS = 100
+_LONGEST_MOVE = 20.0  # of a logit, in the first try along a step
+_ABSENT = math.log(EPS)  # the logit of a class with no sample, beside the others'
 _FLAT = 1e-11  # curvature, where a sample on the boundary has 1/4
 
 
@@ -143,7 +147,9 @@ class _Objective:
         moves, pulled = step @ self.columns, self.penalty * step
         linear, quadratic = _dot(pulled, weights), _dot(pulled, step)
         first = _dot(here.slopes, moves) + linear
-        low, length, high = (torch.full_like(first, value) for value in (0, 1, torch.inf))
+        low, high = torch.zeros_like(first), torch.full_like(first, torch.inf)
+        # Where the loss is nearly flat, Newton's step is huge and can land on another flat part.
+        length = (_LONGEST_MOVE / moves.abs().amax((1, 2), keepdim=True)).clamp(max=1) * (first < 0)
         for tries_left in reversed(range(30)):
             there = _Derivatives(here.logits.addcmul(length, moves), self.labels)
             slope = _dot(there.slopes, moves) + linear + length * quadratic
@@ -154,7 +160,8 @@ class _Objective:
             newton = length - slope / curvature
             safe = (newton > low) & (newton < high.minimum(4 * length))
             guess = torch.where(safe, newton, ((low + high) / 2).minimum(4 * length))
-            length = torch.where(settled, length, guess)
+            # The loss is known to have fallen at `low`, so the last try goes back there.
+            length = torch.where(settled, length, guess if tries_left > 1 else low)
         weights.addcmul_(length, step)
         return there
 
@@ -265,6 +272,29 @@ def _finish_alone(
     return converged
 
 
+def _with_absent_classes(
+    matrix: torch.Tensor, targets: torch.Tensor, widths: Sequence[int], ridges: Sequence[float]
+) -> Iterator[tuple[int, Classifier]]:
+    """An unpenalised intercept would sink for ever for a class with no sample. So the others are
+    fitted alone, and it gets no weights and a probability of about one rounding error."""
+    present, classes = targets.sum(0) > 0, targets.shape[1]
+    count = int(present.sum())
+    if count == 1:
+        nothing = (matrix.new_zeros(1, width) for width in widths)
+        fits = enumerate(Classifier(each, matrix.new_zeros(1), True) for each in nothing)
+    else:  # two classes share one vector x as ∓x/2, whose squared lengths add up to ‖x‖²/2
+        penalties = [ridge / 2 if count == 2 else ridge for ridge in ridges]
+        fits = logistic_path(matrix, targets[:, present], widths, penalties, True)  # type: ignore[assignment]
+    for position, fit in fits:
+        own = fit.stacked(count)
+        typical = (matrix[:, : widths[position]] @ own[1:] + own[0]).logsumexp(1).min()
+        stacked = own.new_zeros(len(own), classes)
+        stacked[0] = typical + _ABSENT
+        stacked[:, present] = own
+        vectors = stacked[:, 1:] - stacked[:, :1] if classes == 2 else stacked
+        yield position, Classifier(vectors[1:].T, vectors[0], fit.converged)
+
+
 def logistic_path(
     matrix: torch.Tensor,
     targets: torch.Tensor,
@@ -288,6 +318,9 @@ def logistic_path(
     free, labels = int(intercept), targets.T.contiguous()
     vectors = 1 if len(labels) == 2 else len(labels)
     require(vectors == 1 or all(ridges), "More than two classes need a penalty above 0.")
+    if intercept and not labels.sum(1).all():
+        yield from _with_absent_classes(matrix, targets, widths, ridges)
+        return
     waiting = sorted(range(len(widths)), key=lambda j: (widths[j], -ridges[j]))
     if vectors == 1:
         bare = [j for j in waiting if ridges[j] == 0]

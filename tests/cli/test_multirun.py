@@ -186,7 +186,7 @@ class Recorder(Callback):
 
 def test_job_callbacks_get_each_points_config_and_score(cli, monkeypatch):
     monkeypatch.setattr(Recorder, "calls", [])
-    line = "-m solver=exact width=10,20 trials=2 +hydra.callbacks.r._target_=tests.cli.test_multirun.Recorder"
+    line = f"-m solver=exact width=10,20 trials=2 +hydra.callbacks.r._target_={__name__}.Recorder"
     cli(line)
     means = load_results(cli.out).groupby("width")[["test_mse", "weight_norm"]].mean()
     assert Recorder.calls == [

@@ -53,9 +53,9 @@ def test_trainer_keys_arrive_as_plain_data_and_can_be_swept(planned):  # noqa: F
         ("trainer.max_epoch=3", "max_epoch"),
         ("callbacks=early_stoping", "Choose from early_stopping"),
         ("callbacks.early_stopping.patience=3", "Did you mean trainer.callbacks.early_stopping"),
-        ("data._target_=tests.cli.test_trainer_keys.noisy data.nois=1", "Did you mean data.noise"),
+        (f"data._target_={__name__}.noisy data.nois=1", "Did you mean data.noise"),
         (
-            "data._target_=tests.cli.test_trainer_keys.noisy data.rows=-1",
+            f"data._target_={__name__}.noisy data.rows=-1",
             "noisy raised RuntimeError",
         ),
         ("data._target_=builtins.object", "a torch Dataset or a LightningDataModule"),
@@ -116,9 +116,9 @@ def test_sweep_takes_a_dataset_or_a_datamodule():
 
 @pytest.mark.parametrize("target", ["noisy", "Noisy"])
 def test_target_may_name_a_dataset_or_a_datamodule(cli, target):
-    line = f"-m data._target_=tests.cli.test_trainer_keys.{target} data.noise=0,1 data.n=20 solver=exact"
+    line = f"-m data._target_={__name__}.{target} data.noise=0,1 data.n=20 solver=exact"
     cli(line)
     rows = load_results(cli.out).set_index("data.noise")
-    assert set(rows.data) == {f"tests.cli.test_trainer_keys.{target}"} and set(rows.n) == {20}
+    assert set(rows.data) == {f"{__name__}.{target}"} and set(rows.n) == {20}
     assert rows.test_mse[0] < 1e-20 < 0.1 < rows.test_mse[1]
     assert "2 of 2 rows are already" in cli(line)

@@ -1,5 +1,6 @@
 """Replayed steps against plain ones: on a taped stand-in, and on CUDA graphs given a GPU."""
 
+import gc
 import warnings
 from contextlib import nullcontext
 
@@ -101,3 +102,18 @@ def test_optimisers_that_count_steps_are_recorded_and_stay_loadable_on_a_cpu(nam
     step, replayed = train("cuda", True, make)
     assert step.replays and not step.optimizers[0].state_dict()["param_groups"][0]["capturable"]
     assert_close(replayed, train("cuda", False, make)[1], rtol=1e-3, atol=1e-5)
+
+
+def test_a_capture_has_its_own_stream_and_no_collection(device, monkeypatch):
+    seen, record, run = [], graphs.RECORDERS[device], graphs.Lanes.run
+
+    def in_a_lane(self, works):
+        seen.append("own stream") if len(works) == 1 else None
+        run(self, works)
+
+    monkeypatch.setattr(graphs.Lanes, "run", in_a_lane)
+    monkeypatch.setitem(
+        graphs.RECORDERS, device, lambda w: seen.append(gc.isenabled()) or record(w)
+    )
+    train(device, True)
+    assert seen[: seen.index(False)].count("own stream") > 3 and True not in seen and gc.isenabled()

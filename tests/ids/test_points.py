@@ -18,6 +18,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from lightning.pytorch.callbacks import EarlyStopping, LambdaCallback
 from numpy.testing import assert_allclose
+from processes import ROOT
 
 from ddtorch import Experiment, load_results, sweep
 from ddtorch.data import Arrays, Gaussian, Wave

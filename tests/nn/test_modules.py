@@ -5,13 +5,13 @@ import pandas as pd
 import pytest
 import torch
 from custom import Cosines, deep_net
-from lightning import Trainer
-from lightning.pytorch.callbacks import EarlyStopping
+from fitting import loader, trainer
+from lightning.pytorch.callbacks import EarlyStopping, LambdaCallback
 from lightning.pytorch.loggers import CSVLogger
 from numpy.testing import assert_allclose
 from reference import fit_predict, printed_cocoa, svd_solve
 from torch import nn
-from torch.utils.data import DataLoader, TensorDataset
+from torch.utils.data import DataLoader
 
 import ddtorch
 from ddtorch import Experiment, InputError, sweep
@@ -21,23 +21,12 @@ from ddtorch.nn import LinearNet, Network, RandomFeatureNet, TwoLayerNet
 from ddtorch.solvers import GD, SGD, CoCoA, Exact
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning", "ignore::FutureWarning")
-QUIET = {"enable_checkpointing": False, "enable_progress_bar": False, "enable_model_summary": False}
 SMALL = Digits(n=20, n_test=25)
-
-
-def trainer(epochs, **options):
-    return Trainer(max_epochs=epochs, **{"logger": False, "devices": 1, **QUIET, **options})
 
 
 def samples(rows, inputs, outputs=1):
     rng = np.random.default_rng(0)
     return rng.standard_normal((rows, inputs)), rng.standard_normal((rows, outputs))
-
-
-def loader(x, y, size=None, **options):
-    return DataLoader(
-        TensorDataset(torch.as_tensor(x), torch.as_tensor(y)), size or len(x), **options
-    )
 
 
 def test_sgd_ends_at_the_minimum_norm_with_no_tuning():
@@ -56,10 +45,21 @@ def test_gd_picks_its_step_at_any_scale_and_fits_ridge_with_an_intercept(scale):
 
 
 def test_sgd_settles_although_the_solution_leaves_a_residual():
-    (x, y), net = samples(24, 2), LinearNet(2)
+    """The reference is the documented rule, stepped by hand on the same batches."""
+    (x, y), net, order = samples(24, 2), LinearNet(2), []
+    noting = LambdaCallback(on_train_batch_start=lambda _, __, batch, ___: order.append(batch))
     torch.manual_seed(0)
-    trainer(120).fit(net, loader(x, y, 8, shuffle=True))
-    assert_allclose(net.weight.detach(), svd_solve(x, y), rtol=0.01)
+    trainer(120, callbacks=[noting]).fit(net, loader(x, y, 8, shuffle=True))
+    share = (24 - 8) / (8 * 23)
+    step = 0.5 / ((1 - share) * np.linalg.norm(x, 2) ** 2 / 24 + share * (x**2).sum(1).max())
+    decayed, constant = np.zeros((2, 2, 1))
+    for count, (a, b) in enumerate((a.cpu().numpy(), b.cpu().numpy()) for a, b in order):
+        decayed -= step * (1 - count // 3 / 120) ** 3 * 2 * a.T @ (a @ decayed - b) / 8
+        constant -= step * 2 * a.T @ (a @ constant - b) / 8
+    assert_allclose(net.weight.detach(), decayed, rtol=1e-9)
+    assert (
+        np.linalg.norm(decayed - svd_solve(x, y)) < np.linalg.norm(constant - svd_solve(x, y)) / 10
+    )
 
 
 @pytest.mark.parametrize("ridge", [0, 0.5])

@@ -1,5 +1,8 @@
 """CoCoA and LeapingGD in a plain torch loop."""
 
+import copy
+import pickle
+
 import numpy as np
 import pytest
 import torch
@@ -112,3 +115,46 @@ def test_misuse_is_refused_in_words():
         optimizer.set_problem(torch.ones(6, 4), torch.ones(6))
     with pytest.raises(InputError, match="targets have shape"):
         optimizer.set_problem(torch.ones(6, 5), torch.ones(7))
+
+
+@pytest.mark.parametrize(
+    "duplicate", [copy.deepcopy, lambda each: pickle.loads(pickle.dumps(each))]
+)
+@pytest.mark.parametrize(("kind", "sizes"), [(CoCoA, (4, 5)), (LeapingGD, (9,))])
+@pytest.mark.parametrize("steps_before", [0, 2])
+def test_a_copy_goes_on_as_the_original(duplicate, kind, sizes, steps_before):
+    rng = np.random.default_rng(0)
+    A, y = torch.tensor(rng.standard_normal((6, 9))), torch.tensor(rng.standard_normal(6))
+    original = kind([torch.zeros(size).double() for size in sizes], ridge=0.1)
+    for _ in range(steps_before):
+        original.set_problem(A, y)
+        original.step()
+    twin = duplicate(original)
+    for each in (original, twin):
+        each.set_problem(A, y)
+        each.step()
+    assert_allclose(torch.cat(twin.parameters), torch.cat(original.parameters), atol=1e-12)
+
+
+def test_a_block_can_be_added_to_cocoa():
+    rng = np.random.default_rng(0)
+    A, y = torch.tensor(rng.standard_normal((6, 9))), torch.tensor(rng.standard_normal(6))
+    first, whole = ([torch.zeros(3).double() for _ in range(3)] for _ in range(2))
+    grown, expected = CoCoA(first[:2], ridge=0.1), CoCoA(whole, ridge=0.1)
+    grown.set_problem(A[:, :6], y)
+    grown.step()
+    grown.add_param_group({"params": [first[2]]})
+    for block, values in zip(whole, first, strict=True):
+        block.copy_(values)
+    for each in (grown, expected):
+        each.set_problem(A, y)
+        each.step(count=3)
+    assert_allclose(torch.cat(first), torch.cat(whole), atol=1e-12)
+
+
+@pytest.mark.parametrize(
+    ("kind", "key"), [(CoCoA, "ridge"), (LeapingGD, "ridge"), (LeapingGD, "lr")]
+)
+def test_a_negative_setting_is_refused(kind, key):
+    with pytest.raises(ValueError, match=f"{key}=-1 must be at least 0"):
+        kind([torch.zeros(2)], **{key: -1})

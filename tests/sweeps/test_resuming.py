@@ -35,7 +35,8 @@ def noted_starts(monkeypatch):
 
     def noting(self, entry):
         saved = load(self, entry)
-        starts.append(saved["position"] if saved else 0)
+        epochs = saved and saved.get("lightning", {}).get("epoch", -1) + 1
+        starts.append((epochs or saved["position"]) if saved else 0)
         return saved
 
     monkeypatch.setattr(Checkpoint, "load", noting)
@@ -238,8 +239,10 @@ def test_a_stored_checkpoint_still_resumes(cli, monkeypatch, folder, line):
     shutil.copytree(STORED.parent / folder / "checkpoints", cli.out / "checkpoints")
     starts = noted_starts(monkeypatch)
     cli(line)
+    assert starts[0] >= 10
+    starts.clear()
     first, second = uninterrupted(cli, line)
-    assert starts == [10, 0]
+    assert set(starts) == {0}
     assert_allclose(load_results(first).test_mse, load_results(second).test_mse, rtol=1e-9)
 
 

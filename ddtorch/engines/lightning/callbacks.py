@@ -44,7 +44,7 @@ class Epochs(Callback):
         epoch = trainer.current_epoch * trainer.world_size + trainer.global_rank
         self.dropout.start_epoch(epoch, pl_module.device)
 
-    def on_train_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
+    def on_fit_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
         # Of all that a spawned process holds, only these and the weights come back.
         for name, value in (("epochs", trainer.current_epoch), ("step_size", self.step_size)):
             trainer.callback_metrics[name] = torch.tensor(value, dtype=torch.float64)

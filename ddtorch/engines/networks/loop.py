@@ -102,5 +102,6 @@ class LoopEngine(NetworkEngine):
             loop = self.loop(nets)
             loop.run(nets.checks, nets.checkpoint())
         scores, widest = loop.curve.at(loop.position) or loop.measure(), loop.nets[-1]
-        steps = [[net.optimization.first_step for net in loop.nets]]
+        first = [[net.optimization.first_step for net in loop.nets]]
+        steps = torch.tensor(first, dtype=torch.float64, device="cpu")
         return TrainedNets(scores, steps, loop.curve, widest.weights(), widest.initial)
