@@ -89,7 +89,7 @@ def module_state(saved: dict[str, Any], prefix: str) -> None:
     count = sum(name.startswith(f"{prefix}blocks.") for name in saved)
     if count and f"{prefix}means" in saved and f"{prefix}blocks.0" in saved:
         blocks = [saved.pop(f"{prefix}blocks.{number}") for number in range(count)]
-        saved[f"{prefix}weight"] = torch.cat(blocks)
+        saved[f"{prefix}layer.weight"] = torch.cat(blocks)
 
 
 def checkpointed_trials(
@@ -118,6 +118,13 @@ def checkpointed_trials(
                     seen.add(bounds)
                     if any(digest([group, trials]) in hashes for group in groups):
                         yield trials
+
+
+def format_2_stage(stage: tuple[Any, ...], keys: Mapping[str, Any]) -> tuple[Any, ...]:
+    """What named a checkpoint in format 2. A linear classifier's had only its ensemble member."""
+    if keys.get("model.loss") != "cross_entropy" or "model.dtype" in keys:
+        return stage
+    return stage[:2] if stage[0] == "member" else ()
 
 
 def checkpoint(saved: dict[str, Any], keys: Mapping[str, Any]) -> dict[str, Any] | None:

@@ -8,6 +8,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
+from ddtorch import migrations
 from ddtorch.data import Problem
 from ddtorch.draws import Draws
 from ddtorch.engines.checkpoints import Checkpoint
@@ -81,11 +82,16 @@ class Workspace:
         """Named by this stage of the training, and by the points or those `among` them."""
         if self.checkpoints is None:
             return Checkpoint(None)
-        name = f"{batch_id(among or self.points, self.trials)}-{digest(stage)[:8]}.pt"
-        self._checkpoints.append(self.checkpoints / name)
-        job = {"points": [point.key for point in self.points], "trials": list(self.trials)}
         keys = self.lead.identity | self.lead.sizes
-        return Checkpoint(self.checkpoints / name, self.lead.checkpoint_seconds, job, keys)
+        batch = batch_id(among or self.points, self.trials)
+        own, older = (
+            self.checkpoints / f"{batch}-{digest(each)[:8]}.pt"
+            for each in (stage, migrations.format_2_stage(stage, keys))
+        )
+        path = older if older.exists() else own
+        self._checkpoints.append(path)
+        job = {"points": [point.key for point in self.points], "trials": list(self.trials)}
+        return Checkpoint(path, self.lead.checkpoint_seconds, job, keys)
 
     def remove_checkpoints(self) -> None:
         for path in self._checkpoints:

@@ -28,6 +28,17 @@ from ddtorch.settings import require
 _OWN_OPTIMIZERS = {"LeapingGD": "squared", "Newton": "cross_entropy"}  # with the loss of each
 
 
+class Weights(nn.Module):
+    """A matrix in a layer of its own, where pruning and torch's parametrisations look for it."""
+
+    def __init__(self, size: int, outputs: int) -> None:
+        super().__init__()
+        self.weight = nn.Parameter(torch.zeros(size, outputs, dtype=torch.float64))
+
+    def forward(self) -> Tensor:
+        return self.weight
+
+
 class FeatureNet(Net):
     """f(z) = features(z) · weight. Subclass it with `features`, which gives (rows, size).
 
@@ -82,7 +93,7 @@ class FeatureNet(Net):
             self.offset = nn.Parameter(offset)
         else:  # under the squared loss it is the targets' mean, and needs no training
             self.register_buffer("offset", offset)
-        self.weight = nn.Parameter(torch.zeros(size, outputs, dtype=torch.float64))
+        self.layer = Weights(size, outputs)
         self.register_buffer("means", torch.zeros(size, dtype=torch.float64))
         keep_arguments(self, outputs=outputs, partitions=partitions, intercept=intercept)
         if partitions is not None:
@@ -97,6 +108,12 @@ class FeatureNet(Net):
             if optimizer in (name, getattr(optim, name)):
                 require(loss == its_loss, f"{name} is for the {its_loss} loss.")
                 self.asked = replace(self.asked, optimizer=getattr(optim, name))
+
+    @property
+    def weight(self) -> Tensor:
+        """The (size, outputs) weights."""
+        weight: Tensor = self.layer()
+        return weight
 
     def features(self, x: Tensor) -> Tensor:
         raise NotImplementedError

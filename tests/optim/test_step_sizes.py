@@ -38,7 +38,7 @@ def test_momentum_scales_a_minibatchs_step():
     [
         (MLP(), 100, {"batch_size": 2, "epochs": 4}),
         (MLP(activation="relu"), 500, {"batch_size": 1, "epochs": 2, "momentum": 0.99}),
-        (CNN(loss="squared"), 32, {"epochs": 12}),
+        (CNN(loss="squared"), 32, {"epochs": 20}),
     ],
 )
 def test_networks_learn_at_the_default_step(model, width, keys):

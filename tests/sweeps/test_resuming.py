@@ -239,7 +239,7 @@ def test_a_stored_checkpoint_still_resumes(cli, monkeypatch, folder, line):
     shutil.copytree(STORED.parent / folder / "checkpoints", cli.out / "checkpoints")
     starts = noted_starts(monkeypatch)
     cli(line)
-    assert starts[0] >= 10
+    assert starts[0] == 10
     starts.clear()
     first, second = uninterrupted(cli, line)
     assert set(starts) == {0}

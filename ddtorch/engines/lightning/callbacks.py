@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import signal
 import threading
+import warnings
 from pathlib import Path
 from typing import Any
 
@@ -119,7 +120,8 @@ class Resuming(callbacks.Checkpoint):
             scheduler: Any = config.scheduler
             while config.interval == "epoch" and scheduler.last_epoch < trainer.current_epoch:
                 if not config.reduce_on_plateau:
-                    scheduler.step()
+                    with warnings.catch_warnings(action="ignore"):  # that no step came before
+                        scheduler.step()
                 elif saved and config.monitor in saved.get("monitored", ()):
                     scheduler.step(saved["monitored"][config.monitor])
                 else:
