@@ -19,9 +19,10 @@ def build(experiment: Experiment, trial: int = 0, task: int = 0) -> tuple[Net, D
     """The untrained module and the DataModule of an experiment's row.
 
     They have that trial's own data, features, initial weights, optimiser and order of batches. So
-    a Trainer that runs for `solver.epochs`, or `solver.rounds`, reaches the row's numbers,
-    unless the row converged and stopped sooner. For `exact`, and for `gd` with no `epochs`, each epoch doubles the gradient steps, and a hundred
-    epochs are enough. In a task sequence, `task` picks the data.
+    a Trainer that runs for `solver.epochs`, or `solver.rounds`, reaches the row's numbers, unless
+    the row converged and stopped sooner. For `exact`, and for `gd` with no `epochs`, each epoch
+    doubles the gradient steps, and a hundred epochs are enough. In a task sequence, `task` picks
+    the data.
 
     >>> from ddtorch.models import MLP
     >>> module, data = build(Experiment(model=MLP(), width=32))

@@ -70,7 +70,7 @@ def test_stored_models_predict_what_they_did():
 def test_the_same_id_means_the_same_numbers(today):
     """This fails if a default behind `null`, or any arithmetic, changes a point's numbers.
 
-    If that is meant, add an entry to `ddtorch/corrections.py`, and a sample with the new numbers.
+    If that is meant, add an entry to `ddtorch/ids/corrections.py`, and a sample of the new numbers.
     """
     stored = pd.concat(
         rows[~rows.point.isin(Store(sample).outdated())]
@@ -87,6 +87,7 @@ def test_the_same_id_means_the_same_numbers(today):
 @pytest.mark.parametrize("name", ["linear", "models"])
 def test_correct_rows_count_as_done(name, today, tmp_path):
     finished, rows = Store(FIRST / name).finished(), today[name]
+    rows = rows[~rows.point.isin(load_results(STORED / "format_3_sweeps/stopped").point)]
     assert {(point, trial) for point in finished for trial in finished[point]} == set(
         zip(rows.point, rows.trial, strict=True)
     )

@@ -179,9 +179,13 @@ def _cocoa_drew_for_mixed_rows(keys: Keys) -> bool:
     return bool(is_by_sample and keys["intercept"])
 
 
-def _exact_classifier_under_a_trainer(keys: Keys) -> bool:
-    is_exact = keys.get("solver") == "exact" and keys.get("model.loss") == "cross_entropy"
-    return is_exact and "trainer" in keys
+def _is_exact_classifier(keys: Keys) -> bool:
+    return keys.get("solver") == "exact" and keys.get("model.loss") == "cross_entropy"
+
+
+def _may_have_run_away(keys: Keys, rows: Rows) -> bool:
+    """Newton's steps could overshoot, and a class with no row let its intercept sink at random."""
+    return bool(keys["intercept"] or (rows["status"] == "not_converged").any())
 
 
 def _tangent_minibatches(keys: Keys) -> bool:
@@ -251,7 +255,10 @@ CORRECTIONS = (
     Correction("the default step in the optimiser", _step_was_a_factor_on_the_gradient),
     Correction("OneCycleLR by steps", _one_cycle_in_steps),
     Correction("CoCoA's draws with an intercept", _cocoa_drew_for_mixed_rows),
-    Correction("the exact classifier under a Trainer", _exact_classifier_under_a_trainer),
+    Correction(
+        "the exact classifier under a Trainer",
+        lambda keys: _is_exact_classifier(keys) and "trainer" in keys,
+    ),
     Correction("minibatches of samples for ntk", _tangent_minibatches, _has_several_outputs),
     Correction(
         "a stable step for networks",
@@ -259,6 +266,7 @@ CORRECTIONS = (
         _network_step_is_cut,
     ),
     Correction("callbacks and limits", _trainer_keys_were_mishandled, lambda keys, rows: True),
+    Correction("logistic fits that ran away", _is_exact_classifier, _may_have_run_away),
 )
 _BY_NAME = 9  # the first corrections know a model, data set or solver only by its name
 REVISION = len(CORRECTIONS)  # what a file written now has been corrected for

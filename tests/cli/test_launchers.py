@@ -76,9 +76,8 @@ def test_only_the_killed_job_is_repeated(cli, slurm, monkeypatch, tmp_path):
         return unfinished(*arguments)
 
     monkeypatch.setattr(launch, "_unfinished", noticing)
-    cli(
-        f"-m hydra/launcher=submitit_slurm solver=exact data._target_={__name__}.KilledOnce seed=0,1"
-    )
+    data = f"data._target_={__name__}.KilledOnce"
+    cli(f"-m hydra/launcher=submitit_slurm solver=exact {data} seed=0,1")
     assert sorted(slurm.lines("sampled")) == ["0", "0", "1"]
     assert load_results(cli.out).status.tolist() == ["ok", "ok"]
     assert len(slurm.lines("submissions")) == 2 and not (tmp_path / "outputs").exists()

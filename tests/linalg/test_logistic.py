@@ -8,10 +8,15 @@ from hypothesis import strategies as st
 from numpy.testing import assert_allclose
 from scipy.optimize import linprog
 from sklearn.linear_model import LogisticRegression
+from sklearn.metrics import log_loss
 from sklearn.svm import SVC
 
+from ddtorch import Experiment, build, sweep
+from ddtorch.data import Digits
 from ddtorch.linalg import margin
 from ddtorch.linalg.logistic import logistic_path
+from ddtorch.models import Linear
+from ddtorch.solvers import Exact
 
 
 def labelled(seed, n, width, classes=2, spread=0):
@@ -92,3 +97,30 @@ def test_separability_agrees_with_a_linear_programme(seed, intercept, spread):
         if feasible:
             weights, offset, _ = found[position]
             assert_allclose((signed @ np.r_[weights, offset]).min(), 1, atol=1e-6)
+
+
+def test_a_nearly_flat_loss_does_not_throw_the_fit_away():
+    """In four of these trials some rows can be separated, so the loss has no minimiser."""
+    data, model = Digits(pairs=True, n=100, label_noise=0.3), Linear(loss="cross_entropy")
+    experiment = Experiment(model=model, data=data, solver=Exact(), width=14, trials=5)
+    for trial, loss in enumerate(sweep(experiment).train_loss):
+        module, batches = build(experiment, trial)
+        x, y = next(iter(batches.train_dataloader()))
+        A, labels = module.features(x).numpy(), y.numpy()
+        peer = LogisticRegression(C=np.inf, fit_intercept=False, tol=1e-12, max_iter=10**4)
+        assert_allclose(loss, log_loss(labels, peer.fit(A, labels).predict_proba(A)), atol=1e-4)
+
+
+@pytest.mark.parametrize("present", [[0, 3], [0, 1, 3]])
+def test_a_class_with_no_row_leaves_the_fit_of_the_others(present):
+    A, labels = labelled(0, 30, 8, len(present))
+    peer = LogisticRegression(C=0.5, solver="newton-cg", tol=1e-13)
+    peer.C *= 2 if len(present) == 2 else 1  # it keeps one vector where a softmax keeps two halves
+    expected = peer.fit(A, labels).predict_proba(A)
+    alone, among = (
+        fitted(A, np.take(present, labels), w, [1.0] * len(w), True)[-1] for w in ([8], [2, 8])
+    )
+    assert alone.converged
+    assert_close(among.offsets, alone.offsets.numpy())
+    chances = torch.softmax(torch.tensor(A) @ alone.weights.T + alone.offsets, 1)
+    assert_allclose(chances[:, present], expected, atol=1e-6)

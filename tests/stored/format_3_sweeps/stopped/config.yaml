@@ -1,0 +1,66 @@
+format_version: 3
+versions:
+  ddtorch: 0.1.0
+  python: 3.11.7
+  torch: 2.13.0+cpu
+  lightning: 2.6.6
+  numpy: 2.4.6
+  scikit-learn: 1.9.1
+settings:
+  model: linear
+  model.loss: squared
+  data: gaussian
+  data.n: 10
+  data.label_noise: 0.0
+  data.dim: 20
+  data.signal: 1.0
+  data.noise_var: 0.1
+  data.targets: 1
+  data.n_test: 2000
+  data.similarity: 1.0
+  data.decay: null
+  data.band: null
+  data.band_share: 0.9
+  data.coefficients: null
+  data.prior: null
+  data.entries: normal
+  data.covariance: identity
+  data.rho: 0.5
+  data.exponent: 1.0
+  data.latent: 100
+  data.activation: tanh
+  data.task: regression
+  solver: gd
+  solver.lr: null
+  solver.momentum: null
+  solver.epochs: 3
+  solver.weight_decay: 0.0
+  solver.optimizer: SGD
+  solver.optimizer_options: null
+  solver.schedule: null
+  solver.schedule_options: null
+  solver.schedule_interval: null
+  solver.tolerance: null
+  solver.leap: null
+  fake_features: 0
+  ridge: 0.0
+  partitions: 1
+  tasks: 1
+  intercept: false
+  loo: false
+  passes: 1
+  shuffle_tasks: false
+  seed: 0
+  ensemble: 1
+  diagnostics: false
+  bias_variance: false
+  theory: true
+  confidence: 0.95
+  pool: null
+  trainer: lightning
+  trials: 1
+  device: auto
+swept:
+  width:
+  - 4
+  - 16
