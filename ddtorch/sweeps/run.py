@@ -118,6 +118,13 @@ class Sweep:
         left = [rest for job in self.jobs for rest in job.missing(finished)]
         return keeping_together(left, self.out / "checkpoints") if self.out else left
 
+    def _tell_if_not_logged(self, part: Part) -> None:
+        """The table would not show this failure, if the rows were finished before."""
+        rows = part.tables["rows"]
+        if part.watched and rows["status"][0] == "failed":
+            tell = self.say or warnings.warn
+            tell(f"A fit failed under your logger or callbacks: {rows['reason'][0]}")
+
     def _collect(
         self, store: Store, todo: list[Job], worker: Worker, execute: Executor
     ) -> pd.DataFrame:
@@ -137,6 +144,7 @@ class Sweep:
             try:
                 for part in execute(todo, worker):
                     store.add(part)
+                    self._tell_if_not_logged(part)
                     done += len(part.tables["rows"]["trial"])
                     bar.update(done - bar.n)
                     # Rewriting the table may take a tenth of the time, however large it grows.

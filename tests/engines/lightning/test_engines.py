@@ -9,6 +9,7 @@ import torch
 from fitting import interrupted
 from lightning import Callback
 from lightning.pytorch.callbacks import ModelCheckpoint, ModelPruning
+from lightning.pytorch.loggers import CSVLogger
 from numpy.testing import assert_allclose
 
 from ddtorch import Experiment, InputError, build, load_results, sweep
@@ -111,6 +112,19 @@ def test_a_logger_added_to_a_finished_run_gives_the_same_row_and_its_log(cli):
         pd.testing.assert_frame_equal(pd.read_csv(cli.out / f"{name}.csv")[list(table)], table)
     (log,) = cli.out.glob("logs/*/metrics.csv")
     assert_allclose(pd.read_csv(log).test_mse.dropna().iloc[-1], before["results"].test_mse, 1e-5)
+
+
+class BrokenLogger(CSVLogger):
+    def log_metrics(self, metrics, step=None):
+        raise RuntimeError("no connection")
+
+
+def test_a_logger_that_fails_on_a_finished_run_is_reported(tmp_path):
+    experiment = Experiment(model=MLP(), solver=SGD(epochs=2), width=2, out=tmp_path)
+    before = sweep(experiment)
+    with pytest.warns(UserWarning, match="failed under your logger.*no connection"):
+        after = sweep(experiment, trainer={"logger": BrokenLogger(tmp_path)})
+    assert after.test_mse[0] == before.test_mse[0]
 
 
 class StopsAtThree(Callback):
