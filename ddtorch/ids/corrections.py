@@ -211,6 +211,8 @@ def _network_step_is_cut(keys: Keys, rows: Rows) -> bool:
     steps = rows.get("step_size", np.array([np.nan])) * (keys["model.output_scale"] or 1) ** 2
     usual = 1e-9 if np.isnan(steps).any() else float(steps.max())
     input_power = 0.25 / usual - 10
+    if keys["model.activation"] == "relu":  # a far row counts too, and the user's data may have any
+        input_power = 4 * input_power + 4 if "data.content" not in keys else 1e30
     is_noisy = noise * curvature * (4 * input_power + 3) * usual > 1
     return bool(is_noisy or 0.05 * keys["ridge"] / n > 1 + momentum)
 

@@ -58,6 +58,10 @@ class MLP(NetworkModel, Architecture):
             return two_layer_gains(input_power(problem, setup.fake_features))
         return super().gains(problem, setup)
 
+    @property
+    def saturates(self) -> bool:
+        return self.is_two_layer and self.activation == "tanh"
+
     def normalises_batches(self, setup: Setup) -> bool:
         shape = row_shape(setup.source, setup.fake_features)
         with torch.device("meta"):

@@ -92,11 +92,21 @@ class NetworkModel(TrainedModel):
         x, _ = self.held(problem, setup, test=False)(slice(step_sizes.PROBED_ROWS))
         return step_sizes.measured_gains(module.network, module.network_inputs(x))
 
+    @property
+    def saturates(self) -> bool:
+        """Whether its units are known to be bounded, so that a far row cannot unsettle it."""
+        return False
+
     def statistics(self, problem: Problem, setup: Setup) -> step_sizes.Statistics:
         """What decides SGD's default step."""
+        whole, single = self.gains(problem, setup)
+        if not self.saturates:
+            centred = problem.typical_inputs - problem.typical_inputs.mean(0)
+            longest = float(centred.square().sum(1).max()) + setup.fake_features
+            single *= step_sizes.outlier_factor(input_power(problem, setup.fake_features), longest)
         return step_sizes.network_statistics(
             problem.inputs.rows,
-            self.gains(problem, setup),
+            (whole, single),
             loss_curvature=LOSSES[self.loss].first_curvature(problem.data.outputs),
             ridge=float(setup.ridge),
             usual_step=self.usual_step(problem, setup.fake_features),

@@ -138,7 +138,14 @@ class Net(lightning.LightningModule):
         return [value for value in self.parameters() if value.requires_grad]
 
     def configure_optimizers(self) -> Any:
-        """Read the training data if anything depends on it, complete the plan, and follow it."""
+        self.plan = self.planned()
+        optimizer, schedule = self.make_optimizer(self.plan)
+        if self.asked.needs_step and self.hparams["lr"] is None:
+            state.mark_default_step(optimizer, self.plan)
+        return {"optimizer": optimizer, "lr_scheduler": schedule} if schedule else optimizer
+
+    def planned(self) -> Plan:
+        """What was asked for, completed from the training data if anything depends on that."""
         data = TrainingData(self.trainer)
         plan = replace(self.asked, lr=self.hparams["lr"], **data.length)  # type: ignore[arg-type]
         calibrates, self.full_batch = self.needs_calibration and not self.calibrated, 0.0
@@ -152,9 +159,7 @@ class Net(lightning.LightningModule):
                     state.share_calibration(self)
                 if plan.needs_step:
                     plan = plan.completed(self.statistics(data))
-        self.plan = plan
-        optimizer, schedule = self.make_optimizer(plan)
-        return {"optimizer": optimizer, "lr_scheduler": schedule} if schedule else optimizer
+        return plan
 
     def make_optimizer(self, plan: Plan) -> tuple[torch.optim.Optimizer, Schedule | None]:
         return plan.make(self.trained_parameters())
@@ -207,8 +212,9 @@ class Net(lightning.LightningModule):
     # The hooks below only hand over to the helpers.
 
     def on_train_start(self) -> None:
-        if self.plan.schedule and not self.asked.schedule:
-            state.continue_decay(self.trainer, self.plan)
+        if state.may_have_been_tuned(self.trainer):
+            self.plan = self.planned()
+        self.plan = state.follow(self.trainer, self.plan, self.asked)
 
     def on_train_epoch_start(self) -> None:
         self.scorekeeper.start_epoch()

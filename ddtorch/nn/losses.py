@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import math
 from collections.abc import Callable
 
@@ -42,6 +43,9 @@ class BatchLoss:
         )
         require(not isinstance(loss, type), "loss is a class. Give an instance, such as L1Loss().")
         self.function = None if isinstance(loss, str) else loss
+        self._has_weights = isinstance(loss, nn.Module) and next(loss.buffers(), None) is not None
+        if self._has_weights:  # they will be cast and moved, and the user's must stay as they are
+            self.function = copy.deepcopy(self.function)
         takes_logits = any(loss is kind or type(loss) is kind for kind in _ON_LOGITS)
         # For a callable, this says only how its outputs are read as predictions.
         self.named = LOSSES[loss] if isinstance(loss, str) else SQUARED
@@ -76,8 +80,8 @@ class BatchLoss:
             y = y.flatten().long()
         elif y.numel() == outputs.numel():
             y = y.reshape(outputs.shape).to(outputs.dtype)
-        if isinstance(self.function, nn.Module) and next(self.function.buffers(), None) is not None:
-            self.function.to(outputs)  # its class weights
+        if isinstance(self.function, nn.Module) and self._has_weights:
+            self.function.to(outputs)
         mean = self.function(outputs, y)
         if not (isinstance(mean, Tensor) and mean.numel() == 1):
             raise InputError("loss must give one number for a batch: the mean over its rows.")
@@ -102,22 +106,48 @@ class BatchLoss:
         is_one_class_each = outputs.shape[1] == 1 or bool((y.sum(-1) == 1).all())
         return y.numel() == outputs.numel() and (is_one_class_each or not self.named.needs_classes)
 
+    def estimates_values(self, y: Tensor, outputs: int) -> bool:
+        """Whether y holds amounts, and the best outputs are those amounts themselves.
+
+        Under a Poisson loss they are their logarithms, and other losses confine them to a range.
+        """
+        if self.has_classes(y, outputs) or y.numel() != len(y) * outputs:
+            return False
+        values = y.reshape(len(y), outputs).double()
+        shift = 0.1 * values.abs().mean()
+        at, below, above = (self._probed(values + each, values)[0] for each in (0, -shift, shift))
+        return at <= min(below, above) and max(below, above) < math.inf
+
     def curvature(self, outputs: Tensor, y: Tensor, *, at_first: bool = False) -> float:
         """The most that a sample's loss curves by its outputs, or with `at_first` near zero.
 
-        A callable's is measured at these outputs. It may be flat just there, as Huber's loss is
-        far from the target, so it counts as curving no less than the loss that it resembles.
+        A callable's is measured at these outputs, and at the lowest point straight downhill from
+        them. It may be flat just there, as Huber's loss is far from the target, so it counts as
+        curving no less than the loss that it resembles.
         """
         least = self.named.first_curvature(outputs.shape[1]) if at_first else self.named.curvature
         if self.function is None:
             return least
 
-        def slopes(at: Tensor) -> Tensor:
-            with torch.enable_grad():
-                at = at.detach().requires_grad_()
-                return torch.autograd.grad(self.total(at, y), at)[0]
-
         # Signs that alternate, as a move of all the logits alike changes no probability.
-        move = 0.01 * (-1.0) ** torch.arange(outputs.shape[1], device=outputs.device)
-        measured = float((slopes(outputs + move) - slopes(outputs)).abs().max()) / 0.01
-        return max(least, measured) if math.isfinite(measured) else least
+        outputs, move = outputs.cpu(), 0.01 * (-1.0) ** torch.arange(outputs.shape[1], device="cpu")
+        slopes = self._probed(outputs, y)[1]
+        downhill = (outputs - 2.0**power * slopes for power in range(-20, 3))
+        for at in (outputs, min(downhill, key=lambda at: self._probed(at, y)[0])):
+            change = self._probed(at + move, y)[1] - self._probed(at, y)[1]
+            least = max(least, float(change.abs().max().nan_to_num(0, 0)) / 0.01)
+        return least
+
+    def _probed(self, outputs: Tensor, y: Tensor) -> tuple[float, Tensor]:
+        """The total and its slopes at made-up outputs, or ∞ and NaN where the loss is undefined.
+
+        It is asked on the CPU, since on a GPU a failed range check would end the process.
+        """
+        try:
+            with torch.enable_grad():
+                outputs = outputs.detach().cpu().requires_grad_()
+                total = self.total(outputs, y.cpu())
+                slopes = torch.autograd.grad(total, outputs)[0]
+        except RuntimeError:
+            return math.inf, outputs.detach() * math.nan
+        return float(total.detach().nan_to_num(math.inf, math.inf)), slopes

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import copy
+from dataclasses import replace
 from typing import Self
 
 import torch
@@ -19,7 +20,7 @@ from ddtorch.nn.shapes import flat_rows
 from ddtorch.nn.state import keep_arguments
 from ddtorch.nn.training_data import TrainingData
 from ddtorch.optim import step_sizes
-from ddtorch.optim.plan import Interval, Named, Plan, Schedule
+from ddtorch.optim.plan import Interval, Named, Plan, Schedule, step_divisor
 from ddtorch.settings import require
 
 
@@ -27,8 +28,8 @@ class Network(Net):
     """Trains any `nn.Module` that maps (rows, …) inputs to (rows, outputs).
 
     With no `optimizer`, it is SGD with a momentum of 0.95. One that you name is as torch makes it.
-    With no `lr`, SGD's step suits the inputs' scale, and is cut if the network's curvature at the
-    start makes it unstable. A checkpoint holds the weights but not the code, so write
+    With no `lr`, SGD's step suits the scale of the data, and is cut if the network's curvature at
+    the start makes it unstable. A checkpoint holds the weights but not the code, so write
     `Network.load_from_checkpoint(path, network=…)`. Beside the arguments of `Net`:
 
     Args:
@@ -117,7 +118,7 @@ class Network(Net):
             labels.append(y)
         y, outputs = torch.cat(labels), self.first_outputs(x[:1]).shape[1]
         # Only values that the outputs estimate are standardised.
-        as_they_are = self.loss.has_classes(y, outputs) or y.numel() != len(y) * outputs
+        as_they_are = not self.loss.estimates_values(y, outputs)
         targets = y.new_zeros(1, outputs) if as_they_are else y.reshape(-1, outputs)
         centre = data.reduced(total).to(self.centre.dtype)[None, None]
         frame = Frame.around(centre, targets[None].to(centre), as_they_are).first_trial()
@@ -141,24 +142,42 @@ class Network(Net):
         """How strongly the outputs on these rows react to the weights."""
         return step_sizes.measured_gains(self.network, self.network_inputs(x))
 
+    @property
+    def saturates(self) -> bool:
+        """Whether its units are known to be bounded, so that a far row cannot unsettle it."""
+        return False
+
     def statistics(self, data: TrainingData) -> step_sizes.Statistics:
         inputs = (self.network_inputs(x) for x, _ in data)
-        squares = sum(float(x.double().square().sum()) for x in inputs if x.is_floating_point())
-        power = float(data.reduced(squares)) / self.samples
+        lengths = torch.cat(
+            [x.reshape(len(x), -1).double().square().sum(1) * x.is_floating_point() for x in inputs]
+        )
+        power = float(data.reduced(lengths.sum())) / self.samples
         x, y = data.first_rows(step_sizes.PROBED_ROWS)
-        curvature = self.loss.curvature(self.first_outputs(x), y, at_first=True)
+        outputs = self.first_outputs(x)
+        curvature = self.loss.curvature(outputs, y, at_first=True)
         whole, single = (float(data.reduced(gain, "max")) for gain in self.gains(x, power))
+        if not self.saturates:
+            single *= step_sizes.outlier_factor(power, float(data.reduced(lengths.max(), "max")))
+        is_raw = not self.normalise and self.loss.estimates_values(y, outputs.shape[1])
+        size = float(y.double().square().mean().sqrt()) if is_raw else 1.0
         return step_sizes.network_statistics(
             self.samples,
             (whole, single),
             loss_curvature=float(data.reduced(curvature, "max")),
             ridge=self.ridge,
             usual_step=step_sizes.usual_network_step(power),
+            target_size=float(data.reduced(size, "max")),
         )
 
     def make_optimizer(self, plan: Plan) -> tuple[torch.optim.Optimizer, Schedule | None]:
-        is_tuned = self.hparams["lr"] != self.asked.lr  # a Tuner finds the optimiser's own step
-        return plan.make(self.trained_parameters(), None if is_tuned else self.output_scale)
+        if self.hparams["lr"] == self.asked.lr or not (self.output_scale and plan.lr):
+            return plan.make(self.trained_parameters(), self.output_scale)
+        # A Tuner has found the optimiser's own step. Keep it as the `lr` that would give that.
+        optimizer, schedule = plan.make(self.trained_parameters())
+        self.hparams["lr"] = plan.lr * step_divisor(optimizer, self.output_scale)
+        self.asked = replace(self.asked, lr=self.hparams["lr"])
+        return optimizer, schedule
 
 
 class TwoLayerNet(Network):
@@ -211,3 +230,7 @@ class TwoLayerNet(Network):
 
     def gains(self, x: Tensor, input_power: float) -> tuple[float, float]:
         return step_sizes.two_layer_gains(input_power)
+
+    @property
+    def saturates(self) -> bool:
+        return bool(self.hparams["activation"] == "tanh")

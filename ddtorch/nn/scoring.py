@@ -97,6 +97,10 @@ class Scorekeeper:
             value = own.compute()
         else:
             value = metric(*gathered(module.trainer, (outputs, y)))
+        require(
+            not isinstance(value, Mapping),
+            f"metrics[{name!r}] gives several values. Pass a MetricCollection as metrics itself.",
+        )
         result = torch.as_tensor(value, device=outputs.device)
         require(result.numel() == 1, f"metrics[{name!r}] must give one number for a split.")
         return result if result.is_floating_point() else result.float()

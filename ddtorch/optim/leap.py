@@ -63,7 +63,7 @@ class LeapingGD(WholeProblemOptimizer):
         (group,), (weights,), y = self.param_groups, self._weights(), self.targets
         self._spectrum = self._spectrum or Spectrum.of(Columns.of(self.blocks[0]), y)
         n, ridge = self.samples or y.shape[1], self._group_values("ridge")[:, 0]
-        if group["lr"] is None:
+        if group["lr"] is None or self._group_values("lr").isnan().any():
             lr = full_batch_steps(self._spectrum.values[:, 0] ** 2, ridge, n)
         else:
             lr = self._group_values("lr")[:, 0]

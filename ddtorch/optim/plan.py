@@ -27,16 +27,15 @@ def _found(name: Named, package: str, key: str) -> Callable[..., Any]:
     return kind
 
 
-def _shrink_for_output_scale(optimizer: torch.optim.Optimizer, scale: float | None) -> None:
+def step_divisor(optimizer: torch.optim.Optimizer, scale: float | None) -> float:
     """A network whose outputs are multiplied by α keeps its pace if its moves shrink by α.
 
     SGD's gradients grow by α too, so its step is divided by α². Adam and its kin ignore the
     gradient's size, and LBFGS finds its own scale.
     """
-    if scale and not isinstance(optimizer, torch.optim.LBFGS):
-        power = 2 if isinstance(optimizer, torch.optim.SGD | torch.optim.ASGD) else 1
-        for group in optimizer.param_groups:
-            group["lr"] /= scale**power
+    if not scale or isinstance(optimizer, torch.optim.LBFGS):
+        return 1.0
+    return scale**2 if isinstance(optimizer, torch.optim.SGD | torch.optim.ASGD) else scale
 
 
 @dataclass(frozen=True)
@@ -92,7 +91,8 @@ class Plan:
             "tolerance": self.tolerance or (NOISY_TOLERANCE if is_noisy else TOLERANCE)
         }
         if self.needs_step:
-            changes["lr"] = default_step(data, self.batch, self.momentum)
+            decay = float(self.optimizer_options.get("weight_decay", 0.0))
+            changes["lr"] = default_step(data, self.batch, self.momentum, decay)
             epochs, steps = self.epochs or math.inf, self.steps or math.inf
             by_step = steps < epochs * math.ceil(data.samples / self.batch)
             length = self.steps if by_step else self.epochs
@@ -119,7 +119,8 @@ class Plan:
             options.setdefault("fused", True)
         kind = _found(self.optimizer, "torch.optim", "optimizer")
         optimizer: torch.optim.Optimizer = kind(list(parameters), **options)
-        _shrink_for_output_scale(optimizer, output_scale)
+        for group in optimizer.param_groups if output_scale else ():
+            group["lr"] /= step_divisor(optimizer, output_scale)
         return optimizer, self.schedule_for(optimizer)
 
     def schedule_for(self, optimizer: torch.optim.Optimizer) -> Schedule | None:

@@ -31,7 +31,7 @@ class Statistics:
     usual_step: float | None = None  # a network's step, unless that would be unstable
 
 
-def default_step(data: Statistics, batch: int, momentum: float) -> float:
+def default_step(data: Statistics, batch: int, momentum: float, weight_decay: float = 0.0) -> float:
     """A stable step for SGD on minibatches of this size.
 
     A linear model takes one over a minibatch's expected curvature. Momentum β adds up about
@@ -50,9 +50,10 @@ def default_step(data: Statistics, batch: int, momentum: float) -> float:
         f"No step is stable on minibatches at momentum={momentum}. Lower it, or give an lr.",
     )
     damping, noise = 1 - momentum * (share > 0), share * data.steepest_sample
+    penalty = data.penalty + weight_decay
     if data.usual_step is None:
-        return damping / max((1 - share) * data.steepest + noise + data.penalty, 1e-300)
-    curvature = max((data.steepest + data.penalty) / (1 + momentum), noise / damping, 1e-300)
+        return damping / max((1 - share) * data.steepest + noise + penalty, 1e-300)
+    curvature = max((data.steepest + penalty) / (1 + momentum), noise / damping, 1e-300)
     return min(data.usual_step, 1 / curvature)
 
 
@@ -99,10 +100,27 @@ def network_statistics(
     loss_curvature: float,
     ridge: float,
     usual_step: float,
+    target_size: float = 1.0,
 ) -> Statistics:
-    """Of a network with these `gains`, from `two_layer_gains` or `measured_gains`."""
-    steepest, steepest_sample = (loss_curvature * gain for gain in gains)
-    return Statistics(samples, steepest, steepest_sample, 2 * ridge / samples, False, usual_step)
+    """Of a network with these `gains`, from `two_layer_gains` or `measured_gains`.
+
+    The gains grow with the outputs as it learns. So targets that are not standardised, and whose
+    root mean square `target_size` is above 1, shorten the step by that factor.
+    """
+    growth = max(target_size, 1.0)
+    steepest, steepest_sample = (loss_curvature * gain * growth for gain in gains)
+    penalty = 2 * ridge / samples
+    step = usual_step / growth / max(1, round(loss_curvature / 2))  # it suits the squared loss
+    return Statistics(samples, steepest, steepest_sample, penalty, False, step)
+
+
+def outlier_factor(input_power: float, longest: float) -> float:
+    """By how much one far row raises a single sample's gain, if the units do not saturate.
+
+    `input_power` is the inputs' mean squared length, and `longest` the greatest. A row is met only
+    once in an epoch, so up to four times the mean does no harm.
+    """
+    return max(1.0, (longest + 1) / (4 * input_power + 4))
 
 
 def two_layer_gains(input_power: float) -> tuple[float, float]:

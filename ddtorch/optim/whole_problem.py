@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import inspect
+import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -41,8 +42,10 @@ class WholeProblemOptimizer(QuickOptimizer):
         """Add a block of weights. Call `set_problem` again, with that block's columns too."""
         for key in ("lr", "ridge"):
             value = param_group.get(key, self.defaults.get(key))
-            is_valid = value is None or bool((torch.as_tensor(value, device="cpu") >= 0).all())
+            is_valid = value is None or not (torch.as_tensor(value, device="cpu") < 0).any()
             require(is_valid, f"{key}={value} must be at least 0.")
+        if param_group.get("lr", self.defaults.get("lr")) is None:
+            param_group["lr"] = math.nan  # Lightning's callbacks expect a number in every group
         super().add_param_group(param_group)
         self.blocks = ()
 

@@ -125,7 +125,8 @@ def test_the_step_that_the_tuner_finds_is_taken(keys, tmp_path):
     fitter = trainer(20, default_root_dir=tmp_path)
     found = Tuner(fitter).lr_find(net, data, min_lr=1e-4, num_training=30).suggestion()
     fitter.fit(net, data)
-    assert fitter.optimizers[0].param_groups[0]["lr"] == net.hparams.lr == found
+    assert fitter.optimizers[0].param_groups[0]["lr"] == found
+    assert_allclose(net.hparams.lr, found * (net.output_scale or 1) ** 2)
 
 
 def test_the_monitor_logs_the_decaying_step(tmp_path):
@@ -400,3 +401,62 @@ def test_build_gives_the_decay_as_a_schedule():
     module, _ = ddtorch.build(Experiment(solver=ddtorch.solvers.SGD(epochs=7), width=5))
     assert module.hparams.schedule == "PolynomialLR"
     assert module.hparams.schedule_options == {"total_iters": 7, "power": 3}
+
+
+def test_a_resumed_fit_takes_the_step_for_its_new_batch_size(tmp_path):
+    x, y = torch.randn(40, 100, generator=torch.Generator().manual_seed(0)), NOISY[:40]
+    whole, fresh, resumed = trainer(2), LinearNet(100), LinearNet(100)
+    whole.fit(LinearNet(100), loader(x, y))
+    whole.save_checkpoint(tmp_path / "whole.ckpt")
+    trainer(1).fit(fresh, loader(x, y, 2))
+    trainer(9).fit(resumed, loader(x, y, 2), ckpt_path=tmp_path / "whole.ckpt")
+    assert_allclose(resumed.trainer.optimizers[0].param_groups[0]["lr"], fresh.plan.lr)
+    assert resumed.trainer.callback_metrics["train_mse"] < 0.1 * y.square().mean()
+
+
+def test_the_finder_callback_trains_as_its_step_would(tmp_path):
+    found, finder = LinearNet(4), callbacks.LearningRateFinder(min_lr=1e-3, num_training_steps=30)
+    trainer(3, callbacks=[finder], default_root_dir=tmp_path).fit(found, loader(X, NOISY, 10))
+    given = LinearNet(4, lr=finder.optimal_lr.suggestion())
+    trainer(3).fit(given, loader(X, NOISY, 10))
+    assert found.plan.lr == given.plan.lr and not found.trainer.lr_scheduler_configs
+
+
+@pytest.mark.parametrize("keys", [{"partitions": 2}, {"optimizer": "LeapingGD"}])
+def test_the_monitor_takes_an_optimiser_with_no_step(keys, tmp_path):
+    plain, watched = LinearNet(4, **keys), LinearNet(4, **keys)
+    trainer(3).fit(plain, loader(X, NOISY))
+    watching = {"callbacks": [callbacks.LearningRateMonitor()], "logger": CSVLogger(tmp_path)}
+    trainer(3, **watching).fit(watched, loader(X, NOISY))
+    assert torch.equal(plain.weight, watched.weight)
+
+
+def relu_net(*last):
+    return nn.Sequential(nn.Linear(4, 50), nn.ReLU(), nn.Linear(50, 1), *last)
+
+
+@pytest.mark.parametrize(
+    ("make", "targets", "batch", "far"),
+    [
+        (lambda: Network(relu_net()), 100 * NOISY, 10, 1),
+        (lambda: Network(relu_net()), NOISY, 1, 1),
+        (lambda: TwoLayerNet(4, width=200, activation="relu"), NOISY, 1, 30),
+        (lambda: LinearNet(4, optimizer_options={"weight_decay": 5}), X.sum(1), None, 1),
+        (lambda: LinearNet(4, intercept=True, loss=nn.PoissonNLLLoss()), 9 * NOISY.abs(), None, 1),
+        (lambda: TwoLayerNet(4, loss=nn.PoissonNLLLoss()), 9 * NOISY.abs(), 10, 1),
+        (lambda: Network(relu_net(nn.Sigmoid()), loss=nn.BCELoss()), (X[:, 0] > 0) * 1.0, 10, 1),
+    ],
+)
+def test_the_default_step_lowers_the_loss_on_awkward_data(make, targets, batch, far):
+    torch.manual_seed(0)
+    net, data = make(), loader(torch.cat([far * X[:1], X[1:]]), targets, batch)
+    trainer(1).fit(net, data)
+    early = net.evaluate(data)["test_loss"]
+    trainer(15).fit(net, data)
+    assert net.evaluate(data)["test_loss"] < early
+
+
+def test_a_weighted_loss_is_left_as_it_was():
+    loss = nn.CrossEntropyLoss(torch.tensor([1.0, 2.0]))
+    trainer(1).fit(LinearNet(4, 2, loss=loss), loader(X, (X[:, 0] > 0).long()))
+    assert loss.weight.dtype == torch.float32

@@ -1,6 +1,6 @@
 format_version: 3
 versions:
-  ddtorch: 0.1.0
+  ddtorch: 0.3.0.dev0
   python: 3.11.7
   torch: 2.13.0+cpu
   lightning: 2.6.6
