@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
 from numbers import Integral
 from typing import TYPE_CHECKING
 
@@ -37,4 +38,8 @@ def build(experiment: Experiment, trial: int = 0, task: int = 0) -> tuple[Net, D
     require(task in range(point.tasks), f"task={task} must be below tasks={point.tasks}.")
     require(point.ensemble == 1, "build gives one module, and not an ensemble. Remove ensemble.")
     point.data.prepare()
+    if not point.source.n_val and point.source.pool_rows > point.n + 1:
+        offered = point.source.with_validation()
+        if offered.n == point.source.n:  # they are spare rows, so the fit stays the row's
+            point = replace(point, data=replace(point.data, n_val=offered.n_val))
     return lightning_for(point).build(Workspace([point], (int(trial),)), task)

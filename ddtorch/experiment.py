@@ -121,6 +121,14 @@ class Point(Experiment, Setup):
     intercept: bool = False
     loo: bool = False
 
+    @cached_property
+    def source(self) -> Data:
+        """It has `n_val` if the user has set that, or anything needs validation rows."""
+        data = self.data.specialised(self.width, self.tasks)
+        is_watched = self.trainer and trainer_keys.validates(self.trainer)
+        is_needed = data.n_val or self.solver.keeps_best or is_watched
+        return data.with_validation() if is_needed else data
+
     def validate(self) -> None:
         model, source = self.model, self.source
         source.check(self.tasks)
@@ -150,6 +158,10 @@ class Point(Experiment, Setup):
         require(
             self.solver.process_count == 1 or isinstance(self.ridge, float),
             f"ridge={self.ridge} needs one process. Give a number.",
+        )
+        require(
+            self.solver.process_count == 1 or not source.n_val,
+            "data.n_val needs one process. Remove it, or solver.processes.",
         )
         self.solver.check(self)
         require(
@@ -234,7 +246,16 @@ class Point(Experiment, Setup):
         )
         if acting or self.engine == "lightning":
             identity |= trainer_identity(acting or {})
+        if self.source.n_val and self._depends_on_validation(acting or {}):
+            identity |= self.source.validation_identity()
+        if self.model.takes_augmentation and self.data.is_redrawn:
+            identity["data.redrawn"] = True
         return identity
+
+    def _depends_on_validation(self, acting: Mapping[str, Any]) -> bool:
+        """It does not if the rows are spare ones, and only a checkpoint callback asks for them."""
+        is_asked = self.data.n_val or self.solver.keeps_best or trainer_keys.validates(acting)
+        return bool(is_asked or self.n < self.data.samples())
 
     @cached_property
     def identity(self) -> dict[str, Any]:

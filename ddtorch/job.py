@@ -16,6 +16,7 @@ from ddtorch.engines.workspace import OnCurve, Workspace, batch_id
 from ddtorch.errors import InputError
 from ddtorch.experiment import Point
 from ddtorch.models.base import State
+from ddtorch.scores.predictions import as_validation
 from ddtorch.scores.rows import Rows
 
 # The keys that can make a job large. Not every data set has them all.
@@ -136,5 +137,12 @@ class Job:
             model = outcome.model or model
             if on_rows:
                 on_rows(len(outcome.index) * len(self.trials))
+        if self.lead.source.n_val and "test_mse" in rows.columns and "val_mse" not in rows.columns:
+            self._validate(work, rows)
         rows.put(range(len(self.points)), {"engine": self.engine.name})
         return Result(work, rows, model)
+
+    def _validate(self, work: Workspace, rows: Rows) -> None:
+        """An engine that takes no steps scores only the test rows, so it is asked again."""
+        for outcome in self.engine.fit(work.validation):
+            rows.put(outcome.index, as_validation(outcome.scores))

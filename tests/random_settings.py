@@ -83,10 +83,12 @@ def _model(dice):
 
 def _descent(dice, kind):
     if kind is solvers.GD and dice.random() < 0.3:
-        return kind(**dice.sometimes(0.6, epochs=[1, 6, 10**6]), leap=True)
+        keys = dice.sometimes(0.6, epochs=[1, 6, 10**6]) | dice.sometimes(0.25, keep=["best"])
+        return kind(**keys, leap=True)
     optimizer, options = dice.choice(_OPTIMIZERS)
     keys = {"optimizer": optimizer, "optimizer_options": options, "epochs": dice.pick(1, 4, 7)}
     keys |= dice.sometimes(0.3, lr=[0.002]) | dice.sometimes(0.3, logs=[0, 2])
+    keys |= dice.sometimes(0.25, keep=["best"])
     if optimizer == "SGD" and not options:
         keys |= dice.sometimes(0.4, momentum=[0, 0.5, 0.9])
     if dice.random() < 0.35:
@@ -117,6 +119,7 @@ def _drawn(dice):
     if isinstance(solver, solvers.CoCoA):
         keys["partitions"] = dice.pick(1, 2, 3)
     data, width = _data(dice, model), dice.choice(widths)
+    data = replace(data, **dice.sometimes(0.15, n_val=[7, 40]))
     if isinstance(data, Wave) and not isinstance(model, models.Legendre | models.MLP):
         # Smooth features of one input are singular up to rounding, which would decide the fit.
         keys["ridge"] = keys.get("ridge", 0.01)

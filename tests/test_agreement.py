@@ -62,6 +62,8 @@ def test_every_way_to_a_row_agrees(seed, tmp_path, monkeypatch):
         assert_allclose(errors.mean(), rows.train_mse[0], **CLOSE)
     expected = sweep(single, out=tmp_path / "single")
     epochs = point.identity.get("solver.epochs") or 100
+    if point.solver.keeps_best:
+        return  # a Trainer of your own keeps the last epoch
     if point.solver.label() == "cocoa":  # a row stops in the round in which it converges
         epochs = int(Store(tmp_path / "single").history().groupby("trial").step.max().iloc[-1])
     module, data = build(single, trial=point.trials - 1)

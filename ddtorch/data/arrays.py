@@ -4,24 +4,23 @@ from __future__ import annotations
 
 import hashlib
 import math
-from collections.abc import Callable, Iterable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
-from types import SimpleNamespace
 from typing import Any, Literal
 
 import numpy as np
 
 from ddtorch.data.base import Data, Problem
-from ddtorch.data.batches import as_batch
+from ddtorch.data.batches import Batch, minibatch
+from ddtorch.data.loaders import Reader, readers_of
 from ddtorch.draws import Draws
 from ddtorch.errors import InputError
 from ddtorch.lazy import torch
 from ddtorch.linalg.columns import Columns
 from ddtorch.settings import Array, require, setting
 
-MAX_BYTES = 2**34  # read from a Dataset, which may be endless
-_ARRAYS = ("x", "y", "x_test", "y_test")
+ARRAYS = ("x", "y", "x_test", "y_test", "x_val", "y_val")
+_NAMING_ROWS = 64  # of a Dataset that is read in part; they stand for it in the id
 
 
 class Samples(Array):
@@ -47,6 +46,19 @@ class Samples(Array):
         self.label = f"{values.dtype}({'x'.join(map(str, values.shape))})#{content}"
 
 
+@dataclass(frozen=True, eq=False)
+class Reading:
+    """What the arrays do not tell of the loader that they were read from."""
+
+    weights: np.ndarray | None  # of its sampler, if the rows' chances differ
+    random: Reader | None  # its rows, if a transform is random
+    is_whole: bool  # or else only as many rows were read as `n` needs
+
+
+def _digest(values: Any) -> str:
+    return hashlib.sha256(repr(values).encode()).hexdigest()[:16]
+
+
 def _positional(meaning: str) -> Any:
     return field(default=None, kw_only=False, metadata={"help": meaning, "identity": False})
 
@@ -57,7 +69,7 @@ class Arrays(Data):
 
     `x` is (rows, …) with inputs of any shape. `y` is (rows,) or (rows, outputs); a vector of
     integers or of text holds classes. Without `x_test` and `y_test`, each trial holds out its
-    own `test_share` of the rows.
+    own `test_share` of the rows. `x_val` and `y_val` are used wherever validation rows are needed.
 
     >>> import numpy as np
     >>> x = np.random.default_rng(0).standard_normal((50, 2, 3))
@@ -70,33 +82,48 @@ class Arrays(Data):
     y: Any = _positional("training targets")
     x_test: Any = _positional("test inputs")
     y_test: Any = _positional("test targets")
+    x_val: Any = _positional("validation inputs")
+    y_val: Any = _positional("validation targets")
+    reading: Any = setting(None, "", identity=False)  # a `Reading`, which `as_data` fills in
     n: int | None = setting(None, "training rows; null takes all but the test rows", least=1)
     task: Literal["auto", "regression", "classification"] = setting("auto", "what the target is")
     test_share: float = setting(0.2, "share held out without a test set", above=0, most=0.9)
 
     def validate(self) -> None:
         require(self.x is not None and self.y is not None, "Arrays needs x and y.")
-        require((self.x_test is None) == (self.y_test is None), "Give both x_test and y_test.")
-        for name in _ARRAYS:
+        for x, y in (ARRAYS[2:4], ARRAYS[4:]):
+            is_paired = (getattr(self, x) is None) == (getattr(self, y) is None)
+            require(is_paired, f"Give both {x} and {y}.")
+        for name in ARRAYS:
             if (value := getattr(self, name)) is not None and not isinstance(value, Samples):
                 object.__setattr__(self, name, Samples(name, value))
-        shapes = {name: each.values.shape for name in _ARRAYS if (each := getattr(self, name))}
+        shapes = {name: each.values.shape for name in ARRAYS if (each := getattr(self, name))}
         require(
             len(shapes["y"]) <= 2, f"y has shape {shapes['y']}; give (rows,) or (rows, outputs)."
         )
-        for x, y in [("x", "y"), ("x_test", "y_test")][: len(shapes) // 2]:
-            rows = shapes[x][0], shapes[y][0]
-            require(rows[0] == rows[1], f"{x} has {rows[0]} rows but {y} has {rows[1]}.")
-        for name in "xy" if self.x_test else "":
-            train, test = shapes[name][1:], shapes[f"{name}_test"][1:]
-            require(train == test, f"A row of {name} has shape {train}, of {name}_test {test}.")
-        if self.classes and self.y_test:
-            unseen = np.setdiff1d(self.y_test.values, self.classes).tolist()
-            require(not unseen, f"y_test has the classes {unseen[:5]}, which y lacks.")
+        for name, shape in shapes.items():
+            inputs, alike = f"x{name[1:]}", shapes[name[0]][1:]
+            rows = shapes[inputs][0]
+            require(rows == shape[0], f"{inputs} has {rows} rows but {name} has {shape[0]}.")
+            require(
+                shape[1:] == alike, f"A row of {name[0]} has shape {alike}, of {name} {shape[1:]}."
+            )
+        self._check_classes("y_test")
+
+    def _check_classes(self, name: str) -> None:
+        if self.classes and (held_out := getattr(self, name)):
+            unseen = np.setdiff1d(held_out.values, self.classes).tolist()
+            require(not unseen, f"{name} has the classes {unseen[:5]}, which y lacks.")
 
     def own_identity(self) -> dict[str, Any]:
-        content = hashlib.sha256(repr([getattr(self, name) for name in _ARRAYS]).encode())
-        return {**super().own_identity(), "data.content": content.hexdigest()[:16]}
+        content = [getattr(self, name) for name in ARRAYS[:4]]
+        weights = self._weights
+        if self.reading and not self.reading.is_whole:  # alike for every n
+            content[:2] = (Samples("y", each.values[:_NAMING_ROWS]) for each in content[:2])
+            weights = None if weights is None else weights[:_NAMING_ROWS]
+        if weights is not None:
+            content.append(Samples("weights", weights))
+        return {**super().own_identity(), "data.content": _digest(content)}
 
     @cached_property
     def classes(self) -> list[Any] | None:
@@ -152,113 +179,114 @@ class Arrays(Data):
             f"data.n={self.n} is more than the {self.pool_rows} training rows.",
         )
 
-    def sample(self, draws: Draws) -> Problem:
-        def tensors(x: np.ndarray, y: np.ndarray) -> tuple[torch.Tensor, torch.Tensor]:
-            shape = (*x.shape[:2], -1)
-            y = y.reshape(shape) == np.array(self.classes) if self.classes else y.reshape(shape)
-            return draws.tensor(x.reshape(shape).astype(float)), draws.tensor(y.astype(float))
+    @property
+    def _weights(self) -> np.ndarray | None:
+        return self.reading.weights if self.reading else None
 
-        def draw_test() -> tuple[torch.Tensor, torch.Tensor]:
-            if self.x_test:
-                return tensors(self.x_test.values[None], self.y_test.values[None])
-            return tensors(x[order[:, self.pool_rows :]], y[order[:, self.pool_rows :]])
+    @property
+    def nested_in_rows(self) -> bool:
+        return super().nested_in_rows and self._weights is None
 
+    @property
+    def is_redrawn(self) -> bool:
+        return self._weights is not None or bool(self.reading and self.reading.random)
+
+    def with_validation(self) -> Data:
+        if not self.x_val:
+            return super().with_validation()
+        self._check_classes("y_val")
+        given = len(self.x_val.values)
+        require(
+            (self.n_val or 0) <= given,
+            f"data.n_val={self.n_val} is more than the {given} validation rows.",
+        )
+        return replace(self, n_val=self.n_val or given)
+
+    def validation_identity(self) -> dict[str, Any]:
+        own = {"data.val_content": _digest([self.x_val, self.y_val])} if self.x_val else {}
+        return super().validation_identity() | own
+
+    def _tensors(self, draws: Draws, x: np.ndarray, y: np.ndarray) -> Batch:
+        """From (trials, rows, …) values to flat inputs, and targets with classes one-hot."""
+        shape = (*x.shape[:2], -1)
+        y = y.reshape(shape) == np.array(self.classes) if self.classes else y.reshape(shape)
+        return draws.tensor(x.reshape(shape).astype(float)), draws.tensor(y.astype(float))
+
+    def _order(self, draws: Draws) -> np.ndarray:
+        """(trials, rows): first the training rows, then the spare ones, then any test rows."""
+        generators = replace(draws, member=0).generators("train")
+        return np.stack([rng.permutation(len(self.x.values)) for rng in generators])
+
+    def _relabelled(self, draws: Draws, targets: torch.Tensor) -> torch.Tensor:
         def redraw() -> torch.Tensor:
-            others = draws.each("redrawn", lambda rng: rng.integers(self.pool_rows, size=n))
-            rows = np.take_along_axis(order, others.cpu().numpy(), 1)
-            return tensors(x[rows], y[rows])[1]
+            count, y = targets.shape[1], self.y.values
+            others = draws.each("redrawn", lambda rng: rng.integers(self.pool_rows, size=count))
+            rows = np.take_along_axis(self._order(draws), others.cpu().numpy(), 1)
+            return draws.tensor(y[rows].reshape(targets.shape).astype(float))
 
-        x, y, n = self.x.values, self.y.values, self.samples()
-        order = np.stack([rng.permutation(len(x)) for rng in draws.generators("train")])
-        inputs, targets = tensors(x[order[:, :n]], y[order[:, :n]])
-        labels = self.relabel(draws, targets, None if self.classes else redraw)
+        return self.relabel(draws, targets, None if self.classes else redraw)
+
+    def rows_after(self, draws: Draws, count: int) -> Batch:
+        """The user's own validation rows, if there are any."""
+        if self.x_val:
+            own = self.x_val.values[None, :count], self.y_val.values[None, :count]
+            inputs, targets = self._tensors(draws, *own)
+            return inputs, self._relabelled(draws, targets.expand(len(draws.trials), -1, -1))
+        rows = self._order(draws)[:, : self.samples() + count]
+        inputs, targets = self._tensors(draws, self.x.values[rows], self.y.values[rows])
+        return inputs[:, -count:].clone(), self._relabelled(draws, targets)[:, -count:]
+
+    def sample(self, draws: Draws) -> Problem:
+        return self._problem(draws, epoch=None)
+
+    def redrawn(self, draws: Draws, epoch: int) -> Problem:
+        return self._problem(draws, epoch)
+
+    def _problem(self, draws: Draws, epoch: int | None) -> Problem:
+        """A sampler's weights choose among the training rows only, so none can be a test row."""
+
+        def draw_test() -> Batch:
+            if self.x_test:
+                return self._tensors(draws, self.x_test.values[None], self.y_test.values[None])
+            held_out = order[:, self.pool_rows :]
+            return self._tensors(draws, self.x.values[held_out], self.y.values[held_out])
+
+        order, n, part = self._order(draws), self.samples(), 0 if epoch is None else 1 + epoch
+        rows, generators = order[:, :n], draws.generators("reading", part)
+        if epoch is not None and self.reading.random:  # a network has one trial at a time
+            fresh = self.reading.random.read(rows[0], int(generators[0].integers(2**32)))
+            x, y = (values.numpy(force=True)[None] for values in fresh)
+        else:
+            x, y = self.x.values[rows], self.y.values[rows]
+        inputs, targets = self._tensors(draws, x, y)
+        targets = self._relabelled(replace(draws, member=0), targets)
+        if (weights := self._weights) is not None:
+            chances = weights[rows] / weights[rows].sum(1, keepdims=True)
+            picks = [rng.choice(n, n, p=own) for rng, own in zip(generators, chances, strict=True)]
+            places = draws.tensor(np.stack(picks))
+            inputs, targets = (minibatch(values, places) for values in (inputs, targets))
         encoding = {"classes": self.classes}
-        return Problem(self, draws, Columns.of(inputs), labels, draw_test, None, encoding)
-
-
-def _read(batches: Iterable[Any]) -> tuple[torch.Tensor, torch.Tensor]:
-    """Every row of a loader, in one pass."""
-    xs, ys, size = [], [], 0
-    for batch in batches:
-        x, y = as_batch(batch)
-        xs.append(x)
-        ys.append(y)
-        size += x.nbytes
-        require(size <= MAX_BYTES, f"The data is above the limit of {MAX_BYTES >> 30} GB.")
-    require(xs, "The data has no rows.")
-    shapes = {tuple(x.shape[1:]) for x in xs}
-    require(len(shapes) == 1, f"The inputs have several shapes: {sorted(shapes)[:3]}.")
-    return torch.cat(xs), torch.cat(ys)
-
-
-def _every_row(
-    loader: Any, prepared: Callable[[Any], Any] = lambda batch: batch
-) -> tuple[torch.Tensor, torch.Tensor]:
-    """A DataLoader that shuffles or drops its last batch would give other rows each time."""
-    utils = torch.utils.data
-    samplers = utils.RandomSampler, utils.SequentialSampler
-    if (
-        isinstance(loader, utils.DataLoader)
-        and loader.batch_size
-        and type(loader.sampler) in samplers
-    ):
-        loader = utils.DataLoader(loader.dataset, loader.batch_size, collate_fn=loader.collate_fn)
-    try:
-        with torch.random.fork_rng(devices=[]):
-            torch.default_generator.manual_seed(0)  # for random splits and transforms
-            return _read(map(prepared, loader))
-    except (RuntimeError, TypeError) as error:
-        raise InputError(f"The data cannot be read in batches of (x, y): {error}") from error
+        return Problem(self, draws, Columns.of(inputs), targets, draw_test, None, encoding)
 
 
 def as_data(value: Any, **options: Any) -> Data:
     """A torch `Dataset` or a `LightningDataModule` as `Arrays` with these options.
 
-    It is read once, so a random transform is drawn once. A DataModule is scored on its test
-    loader, or else on its validation loader.
+    Each row is read once, and a network reads its rows again in each epoch if a transform is
+    random. Of a Dataset that is too large to hold, only the rows for `n` are read.
     """
     if isinstance(value, Data):
         return value
-    if isinstance(value, torch.utils.data.Dataset):
-        x, y = _every_row(torch.utils.data.DataLoader(value, 256))
-        return Arrays(x=x, y=y, **options)
-    require(
-        hasattr(value, "train_dataloader") and not isinstance(value, type),
-        f"data must be a ddtorch.data.Data, a torch Dataset or a LightningDataModule, "
-        f"not {value!r:.80}.",
+    readers, needed = readers_of(value), options.get("n")
+    if needed:  # with the validation rows, and any test rows that are held out of them
+        needed += options.get("n_val") or math.ceil(needed / 4)
+        share = options.get("test_share", Arrays.test_share) * ("test" not in readers)
+        needed = max(math.ceil(needed / (1 - share)) + 1, _NAMING_ROWS)
+    train = readers["train"].within_limit(needed)
+    arrays = dict(zip("xy", train.read(), strict=True))
+    for split in readers.keys() - {"train"}:
+        arrays[f"x_{split}"], arrays[f"y_{split}"] = readers[split].within_limit(None).read()
+    reading = Reading(
+        train.weights, train if train.is_random() else None, train is readers["train"]
     )
-    from lightning import LightningDataModule
-
-    def has(method: str) -> bool:
-        own = getattr(value, method)
-        return getattr(own, "__func__", own) is not getattr(LightningDataModule, method)
-
-    def prepared(batch: Any) -> Any:
-        """As a Trainer would hand it to a step, on the CPU."""
-        batch = value.on_before_batch_transfer(batch, 0)
-        batch = value.transfer_batch_to_device(batch, torch.device("cpu"), 0)
-        return value.on_after_batch_transfer(batch, 0)
-
-    def read(loader: Callable[[], Any], stage: str) -> tuple[torch.Tensor, torch.Tensor]:
-        # Batch hooks often ask their Trainer whether it is training.
-        stages = ("training", "validating", "testing", "predicting", "sanity_checking")
-        flags = {name: name == stage for name in stages} | {"evaluating": stage != "training"}
-        batches, before = loader(), value.trainer
-        value.trainer = SimpleNamespace(**flags, current_epoch=0)
-        try:
-            return _every_row(batches, prepared)
-        finally:
-            value.trainer = before
-
-    with torch.random.fork_rng(devices=[]):
-        torch.default_generator.manual_seed(0)
-        value.prepare_data()
-        value.setup("fit")
-        arrays = [*read(value.train_dataloader, "training")]
-        if has("test_dataloader"):
-            value.setup("test")
-            arrays += read(value.test_dataloader, "testing")
-        elif has("val_dataloader"):
-            arrays += read(value.val_dataloader, "validating")
-    options.update(zip(_ARRAYS, arrays, strict=False))
-    return Arrays(**options)
+    return Arrays(**options, **arrays, reading=reading)

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from functools import cached_property, lru_cache
-from typing import Any, ClassVar, TypeVar
+from typing import Any, ClassVar, Literal, TypeVar
 
 from ddtorch.data.augment import Augmentation
 from ddtorch.data.batches import Held
@@ -18,6 +18,7 @@ from ddtorch.settings import Settings, require, setting
 Value = TypeVar("Value", int, float)
 MAX_SAMPLES = 10**8
 _REFERENCE_ROWS = 256
+_ENOUGH_VALIDATION_ROWS = 2000
 
 
 def for_task(value: Value | tuple[Value, ...], task: int) -> Value:
@@ -44,15 +45,30 @@ class Problem:
     draw_test: Callable[[], tuple[torch.Tensor, torch.Tensor]]
     truth: Truth | None = None
     encoding: dict[str, Any] = field(default_factory=dict)  # how raw rows become inputs
+    held_out: Literal["test", "validation"] = "test"  # which rows `test` holds
 
     @cached_property
     def test(self) -> tuple[torch.Tensor, torch.Tensor]:
         return self.draw_test()
 
+    @cached_property
+    def validation(self) -> tuple[torch.Tensor, torch.Tensor]:
+        """The inputs and targets of the `data.n_val` validation rows."""
+        assert self.data.n_val
+        return self.data.rows_after(replace(self.draws, member=0), self.data.n_val)
+
+    def on_validation_rows(self) -> Problem:
+        """The same training rows, with the validation rows in place of the test rows.
+
+        Whatever scores a fit on `test` can then score it on those.
+        """
+        rows, training = self.validation, (self.data, self.draws, self.inputs, self.targets)
+        return Problem(*training, lambda: rows, self.truth, self.encoding, "validation")
+
     def fakes(self, start: int, stop: int, *, test: bool = False) -> torch.Tensor:
         """A range of the independent N(0, 1) columns: (trials, rows, stop − start)."""
         if test:
-            return self.draws.matrix("test fakes", self.test[0].shape[1], start, stop)
+            return self.draws.matrix(f"{self.held_out} fakes", self.test[0].shape[1], start, stop)
         return self.draws.matrix("fakes", self.inputs.rows, start, stop)
 
     def padded_inputs(self, fakes: int, *, test: bool = False) -> torch.Tensor:
@@ -113,6 +129,9 @@ class Data(Settings):
     n: int | tuple[int, ...] | None = setting(
         100, "training samples; a list gives each task's", least=1, most=MAX_SAMPLES
     )
+    n_val: int | None = setting(
+        None, "validation rows; null has them only where they are needed", least=1, most=MAX_SAMPLES
+    )
     label_noise: float = setting(0.0, "share of training labels redrawn at random", least=0, most=1)
 
     @property
@@ -158,7 +177,15 @@ class Data(Settings):
 
     @property
     def nested_in_rows(self) -> bool:
-        return not self.fitted_to_sample
+        return not (self.fitted_to_sample or self.n_val)
+
+    @property
+    def is_redrawn(self) -> bool:
+        """Whether a network gets its training rows anew in each epoch, from `redrawn`."""
+        return False
+
+    def redrawn(self, draws: Draws, epoch: int) -> Problem:
+        raise NotImplementedError
 
     def samples(self, task: int = 0) -> int:
         assert self.n is not None
@@ -166,6 +193,39 @@ class Data(Settings):
 
     def with_samples(self, n: int) -> Data:
         return replace(self, n=min(n, self.pool_rows))
+
+    def with_validation(self) -> Data:
+        """These settings with `n_val` filled in, and with `n` lowered if too few rows are spare.
+
+        By default it takes the spare rows, up to 2,000. If they are fewer than that and than a
+        fifth of all the rows outside the test set, the training rows make up the difference.
+
+        >>> from ddtorch.data import Digits
+        >>> [(data.n, data.n_val) for data in (Digits(n=n).with_validation() for n in (500, 1297))]
+        [(500, 797), (1038, 259)]
+        """
+        counts = self.n if isinstance(self.n, tuple) else (self.samples(),)
+        spare = self.pool_rows - max(counts)
+        if spare < 0:  # which `check` refuses
+            return self
+        usual = min(max(spare, self.pool_rows // 5, 1), _ENOUGH_VALIDATION_ROWS)
+        count = self.n_val or usual
+        require(
+            count <= spare or count < self.pool_rows - 1,
+            f"data.n_val={count} leaves too few of the {self.pool_rows:,} rows to train on.",
+        )
+        n = tuple(min(each, self.pool_rows - count) for each in counts)
+        return replace(self, n=n if isinstance(self.n, tuple) else n[0], n_val=count)
+
+    def validation_identity(self) -> dict[str, Any]:
+        """The keys that name its validation rows, in the id of a point that they can change."""
+        return {"data.n_val": self.n_val}
+
+    def rows_after(self, draws: Draws, count: int) -> tuple[torch.Tensor, torch.Tensor]:
+        """The inputs and targets of the samples that a larger `n` would add, with label noise."""
+        n = self.samples(draws.task)
+        more = self.with_samples(n + count).sample(draws)
+        return more.inputs.whole()[:, n:].clone(), more.targets[:, n:]
 
     def specialised(self, width: int, tasks: int) -> Data:
         """These settings as a run of this width and task count sees them."""
@@ -203,7 +263,7 @@ class Data(Settings):
         Data that is made on demand takes less unless the inputs are read `whole`, and more if the
         test rows are needed (`tested`).
         """
-        return (self.samples() + self.test_rows) * (self.inputs + self.outputs)
+        return (self.samples() + self.test_rows + (self.n_val or 0)) * (self.inputs + self.outputs)
 
     def sample(self, draws: Draws) -> Problem:
         raise NotImplementedError

@@ -118,6 +118,7 @@ class Batches:
     """
 
     batch_sampler = None  # Lightning reads it beside `sampler`
+    fresh: Callable[[int], Held] | None = None  # gives each epoch a `take` of its own
 
     def __init__(
         self,
@@ -148,10 +149,11 @@ class Batches:
         augmentation, moves = self.augmentation, None
         if augmentation and self.shuffles:
             moves = augmentation.moves(self.shuffles.draws, self.rows, self.epoch)[0]
+        take = self.fresh(self.epoch) if self.fresh else self.take
         for low in range(0, self.rows, self.size):
             own = slice(low + rank, min(low + self.size, self.rows), ranks)
             rows = own if order is None else order[own]
-            x, y = self.take(rows)
+            x, y = take(rows)
             yield (
                 (augmentation.apply(x, moves[rows]) if augmentation and moves is not None else x),
                 y,

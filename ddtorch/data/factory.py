@@ -7,12 +7,10 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
-from ddtorch.data.arrays import Arrays, as_data
+from ddtorch.data.arrays import ARRAYS, Arrays, as_data
+from ddtorch.data.loaders import TooLarge, seeded
 from ddtorch.errors import InputError
-from ddtorch.lazy import torch
 from ddtorch.settings import Options, plain, setting
-
-_ARRAYS = ("x", "y", "x_test", "y_test")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -49,19 +47,32 @@ class DataFactory:
     def __call__(self, **options: Any) -> Arrays:
         own = self.keys(set(options))
         arguments = Options({name: options.pop(name) for name in sorted(own & set(options))})
-        if arguments not in self._read:
-            self._read[arguments] = self._arrays(arguments, options)
+        read = self._read.get(arguments) or self._arrays(arguments, options)
+        if read["reading"] is None or read["reading"].is_whole:
+            self._read[arguments] = read
         origin = {"data": self.name, **{f"data.{k}": v for k, v in arguments.items()}}
-        return _Made(**self._read[arguments] | options, origin=Options(origin))
+        return _Made(**read | options, origin=Options(origin))
 
     def _arrays(self, arguments: Mapping[str, Any], options: Mapping[str, Any]) -> dict[str, Any]:
         try:
-            with torch.random.fork_rng(devices=[]):
-                torch.default_generator.manual_seed(0)  # so that a rerun draws the same rows
+            with seeded():  # so that a rerun draws the same rows
                 made = self.make(**arguments)
         except Exception as error:
             raise InputError(f"data={self.name} raised {type(error).__name__}: {error}") from error
         data = as_data(made, **options)
         if not isinstance(data, Arrays):
             raise InputError(f"Name the class {type(data).__name__} itself in data._target_.")
-        return {name: getattr(data, name) for name in _ARRAYS}
+        return {name: getattr(data, name) for name in (*ARRAYS, "reading")}
+
+
+def whole_or_by_n(value: Any) -> Any:
+    """A Dataset or DataModule as `Arrays`, or as a factory if each `data.n` must read its own."""
+    try:
+        return as_data(value)
+    except TooLarge:
+
+        def make() -> Any:
+            return value
+
+        make.__module__, make.__qualname__ = type(value).__module__, type(value).__qualname__
+        return make

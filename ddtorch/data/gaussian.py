@@ -111,6 +111,7 @@ class Gaussian(Data):
         square = 0 if self.covariance == "identity" and self.prior is None else 4 * self.inputs**2
         rows, size = self.samples() + self.n_test * tested, self.inputs + self.outputs
         teacher = 4 * (self.outputs * self.inputs + min(self.inputs, self.outputs) ** 2)
+        teacher += (self.n_val or 0) * size  # the validation rows are held whole, as it is
         if self.covariance == "identity" and not whole and rows * size > WORK_LIMIT:
             blocks = column_entries(1, self.samples(), self.inputs, holds=False)
             return square + teacher + blocks + self.n_test * tested * size
@@ -207,26 +208,42 @@ class Gaussian(Data):
         coefficients = self._coefficients(draws)
         return Truth(coefficients, root, noise_var * outputs, tail * outputs, is_gaussian, latent)
 
-    def sample(self, draws: Draws) -> Problem:
-        truth = self.law(draws)
+    def _labelled(
+        self, draws: Draws, truth: Truth, name: str, rows: int
+    ) -> tuple[Columns, torch.Tensor]:
+        inputs = self._inputs(draws, name, rows, truth.root)
         deviation = math.sqrt(for_task(self.noise_var, draws.task) + self._powers()[1])
+        noise = deviation * draws.rows(f"{name} noise", rows, self.targets)
+        y = inputs.times(truth.coefficients[:, :, None])[:, :, 0] + noise
+        return inputs, torch.cat([y <= 0, y > 0], 2).to(y) if self.has_classes else y
 
-        def labelled(name: str, rows: int) -> tuple[Columns, torch.Tensor]:
-            inputs = self._inputs(draws, name, rows, truth.root)
-            noise = deviation * draws.rows(f"{name} noise", rows, self.targets)
-            y = inputs.times(truth.coefficients[:, :, None])[:, :, 0] + noise
-            return inputs, torch.cat([y <= 0, y > 0], 2).to(y) if self.has_classes else y
+    def _with_label_noise(
+        self, draws: Draws, truth: Truth, names: tuple[str, str], rows: int
+    ) -> tuple[Columns, torch.Tensor]:
+        """`names` are the streams of the rows, and of the targets that replace some of theirs."""
+
+        def redraw() -> torch.Tensor:
+            return self._labelled(draws, truth, names[1], rows)[1]
+
+        inputs, targets = self._labelled(draws, truth, names[0], rows)
+        return inputs, self.relabel(draws, targets, None if self.has_classes else redraw)
+
+    def rows_after(self, draws: Draws, count: int) -> tuple[torch.Tensor, torch.Tensor]:
+        """They have a stream of their own, as a larger `n` changes the law under `decay`."""
+        names = "validation", "redrawn validation"
+        inputs, targets = self._with_label_noise(draws, self.law(draws), names, count)
+        return inputs.whole(), targets
+
+    def sample(self, draws: Draws) -> Problem:
+        truth, n = self.law(draws), self.samples(draws.task)
 
         def draw_test() -> tuple[torch.Tensor, torch.Tensor]:
-            inputs, targets = labelled("test", self.n_test)
+            inputs, targets = self._labelled(draws, truth, "test", self.n_test)
             return inputs.whole(), targets
 
-        n = self.samples(draws.task)
-        inputs, targets = labelled("train", n)
+        inputs, targets = self._with_label_noise(draws, truth, ("train", "redrawn"), n)
         if self.has_classes:
-            targets = self.relabel(draws, targets)
             return Problem(self, draws, inputs, targets, draw_test, encoding={"classes": [0, 1]})
-        targets = self.relabel(draws, targets, lambda: labelled("redrawn", n)[1])
         return Problem(self, draws, inputs, targets, draw_test, truth)
 
 

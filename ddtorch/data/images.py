@@ -94,7 +94,13 @@ class Images(Data):
         """The training samples, then the test samples."""
         raise NotImplementedError
 
-    def sample(self, draws: Draws) -> Problem:
+    def rows_after(self, draws: Draws, count: int) -> tuple[torch.Tensor, torch.Tensor]:
+        """Only these rows are turned into floats."""
+        n = self.samples(draws.task)
+        more = replace(self, n=n + count).sample(draws)
+        return more.pixels[:, n:].double() / self.brightest, more.targets[:, n:]
+
+    def sample(self, draws: Draws) -> _ImageProblem:
         def placed(pixels: np.ndarray, labels: np.ndarray) -> tuple[torch.Tensor, torch.Tensor]:
             return draws.tensor(pixels), draws.tensor(np.eye(self.outputs)[labels % self.outputs])
 

@@ -10,11 +10,11 @@ from ddtorch.data.batches import Batches
 
 
 class DataModule(lightning.LightningDataModule):
-    """The training and test batches of one row of a sweep. `ddtorch.build` makes it.
+    """The training, validation and test batches of one row of a sweep. `ddtorch.build` makes it.
 
     A batch is `(x, y)`: x is (rows, inputs), and y is (rows, outputs), or (rows,) class numbers.
-    Training batches come in the sweep's own order. There is no separate validation set: the
-    validation batches are the test batches.
+    Training batches come in the sweep's own order. Validation rows are never test rows. If the
+    data has no rows to spare for them, there are none until you set `data.n_val`.
 
     >>> from ddtorch import Experiment, build
     >>> _, data = build(Experiment(width=30))
@@ -23,9 +23,9 @@ class DataModule(lightning.LightningDataModule):
     ((100, 30), (100, 1))
     """
 
-    def __init__(self, train: Batches, test: Batches) -> None:
+    def __init__(self, train: Batches, test: Batches, validation: Batches | None = None) -> None:
         super().__init__()
-        self.train, self.test = train, test
+        self.train, self.test, self.validation = train, test, validation
 
     def _own_share(self, batches: Batches) -> Batches:
         own = copy.copy(batches)
@@ -36,8 +36,8 @@ class DataModule(lightning.LightningDataModule):
     def train_dataloader(self) -> Batches:
         return self._own_share(self.train)
 
-    def val_dataloader(self) -> Batches:
-        return self._own_share(self.test)
+    def val_dataloader(self) -> Batches | list[Batches]:
+        return self._own_share(self.validation) if self.validation else []
 
     def test_dataloader(self) -> Batches:
         return self._own_share(self.test)

@@ -27,7 +27,7 @@ from ddtorch.scores.weights import WEIGHT_SCORES
 
 # Scores of single members that describe the ensemble too.
 _COMBINED: dict[str, Callable[[list[float]], Any]] = {
-    **dict.fromkeys((*WEIGHT_SCORES, "ridge_value", "step_size"), np.mean),
+    **dict.fromkeys((*WEIGHT_SCORES, "ridge_value", "step_size", "best_epoch"), np.mean),
     "min_norm_distance": np.max,
 }
 
@@ -64,8 +64,9 @@ class Member(Workspace):
     def curve(
         self, index: Sequence[int], logs: Sequence[int], counts_entries: bool = False
     ) -> Curve:
-        """A member's training curve is not the ensemble's, so none is kept."""
-        return Curve(index, self.trials, ())
+        """A member's training curve is not the ensemble's, so none is stored."""
+        keeps_best = self.lead.solver.keeps_best
+        return Curve(index, self.trials, logs, is_stored=False, keeps_best=keeps_best)
 
 
 @dataclass(frozen=True)
@@ -95,6 +96,8 @@ class EnsembleEngine(Engine):
     def fit(self, work: Workspace) -> Iterator[Outcome]:
         lead, problem, model = work.lead, work.problem(), checked(work.lead.model, TrainedModel)
         splits = {"train": (problem.inputs.whole(), problem.targets), "test": problem.test}
+        if problem.data.n_val:
+            splits["val"] = problem.validation
         sums: dict[str, Any] = defaultdict(float)
         outcomes, states = [], []
         for number in range(lead.ensemble):

@@ -5,16 +5,17 @@ from __future__ import annotations
 import copy
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import partial
 from operator import attrgetter
 from typing import TYPE_CHECKING
 
 from ddtorch.data import Problem
-from ddtorch.data.batches import Batches, Shuffles
+from ddtorch.data.batches import Batches, Held, Shuffles
 from ddtorch.data.population import Population
 from ddtorch.draws import Draws, seed_device
 from ddtorch.engines.base import checked
 from ddtorch.engines.nets import Nets
-from ddtorch.features.two_layer import Weights
+from ddtorch.features.two_layer import Weights, first_trial
 from ddtorch.lazy import torch
 from ddtorch.models.base import Setup, TrainedModel
 from ddtorch.models.network import EVALUATED_ROWS
@@ -25,26 +26,42 @@ if TYPE_CHECKING:
     from ddtorch.nn import Net
 
 
+def _redrawn(setup: Setup, draws: Draws, epoch: int) -> Held:
+    problem = setup.source.redrawn(draws, epoch)
+    return checked(setup.model, TrainedModel).held(problem, setup, test=False)
+
+
 def batches(
     problem: Problem, setup: Setup, size: int | None, visit: int = 0
-) -> tuple[Batches, Batches]:
-    """The training batches of this size, in the sweep's order, and the test batches."""
-    rows, held = problem.inputs.rows, checked(setup.model, TrainedModel).held
+) -> tuple[Batches, Batches, Batches | None]:
+    """The training batches of this size, in the sweep's order, then the test batches, and then
+    the validation batches if the data has `n_val`."""
+    data, rows, held = problem.data, problem.inputs.rows, checked(setup.model, TrainedModel).held
+
+    def held_out(own: Problem) -> Batches:
+        take = held(own, setup, test=True)
+        return Batches(take, len(take.y), EVALUATED_ROWS)
+
     shuffles = Shuffles(problem.draws.across_tasks, rows, visit)
-    train = Batches(
-        held(problem, setup, test=False), rows, size or rows, shuffles, problem.data.augmentation
-    )
+    take = held(problem, setup, test=False)
+    train = Batches(take, rows, size or rows, shuffles, data.augmentation)
+    if data.is_redrawn and setup.model.takes_augmentation:
+        train.fresh = partial(_redrawn, setup, problem.draws)
+    validation = held_out(problem.on_validation_rows()) if data.n_val else None
     if problem.truth and setup.model.uses_inputs_as_they_are and not setup.intercept:
         population = Population(problem.truth, setup.width, setup.fake_features)
-        return train, Batches(population, population.rows, EVALUATED_ROWS)
-    test = held(problem, setup, test=True)
-    return train, Batches(test, len(test.y), EVALUATED_ROWS)
+        return train, Batches(population, population.rows, EVALUATED_ROWS), validation
+    return train, held_out(problem), validation
 
 
-def forward_errors(module: Net, train: Batches, test: Batches) -> Scores:
+def forward_errors(
+    module: Net, train: Batches, test: Batches, validation: Batches | None
+) -> Scores:
     """The errors of the module's own `forward`, on the training rows as they are stored."""
     in_order = Batches(train.take, train.rows, EVALUATED_ROWS)
     scores = module.evaluate(in_order, "train") | module.evaluate(test, "test")
+    if validation:
+        scores |= module.evaluate(validation, "val")
     return {name: value.view(1, 1) for name, value in scores.items()}
 
 
@@ -72,7 +89,7 @@ class OneNet:
         problem, setup, self.plan = nets.work.problem(), nets.setup(width), nets.plan(width)
         training = {"ridge": setup.ridge, **self.plan.arguments}
         self.module = nets.model.module(problem, setup, nets.smaller, **training)
-        self.train, self.test = batches(problem, setup, self.plan.batch)
+        self.train, self.test, self.validation = batches(problem, setup, self.plan.batch)
         self.initial = copy.deepcopy(self.weights())
         self._first = {name: value.clone() for name, value in self._parameters().items()}
 
@@ -80,6 +97,9 @@ class OneNet:
         """The network's state dict in float64, with an axis for its one trial."""
         state = self.module.network.state_dict()
         return {k: (v.double() if v.is_floating_point() else v)[None] for k, v in state.items()}
+
+    def load(self, weights: Weights) -> None:
+        self.module.network.load_state_dict(first_trial(weights))
 
     def _parameters(self) -> Weights:
         """As the layers use them, which after pruning is not as they are stored."""
@@ -91,6 +111,6 @@ class OneNet:
         return not all(value.isfinite().all() for value in self.module.network.parameters())
 
     def measure(self) -> Scores:
-        errors = forward_errors(self.module, self.train, self.test)
+        errors = forward_errors(self.module, self.train, self.test, self.validation)
         weights = scored.Weights.of_network(self._parameters().values(), self._first.values())
         return scored.weight_scores(weights) | errors

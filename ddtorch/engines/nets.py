@@ -116,7 +116,7 @@ class NetworkEngine(Engine):
         if not stacks:  # a module is scored on many rows at once, but keeps no gradients
             rows = min(max(lead.n, lead.source.test_rows), EVALUATED_ROWS)
             activations = max(activations, rows * model.activations(lead) // 2)
-        samples = lead.n + lead.source.test_rows
+        samples = lead.n + lead.source.test_rows + (lead.source.n_val or 0)
         predictions = 3 * samples * lead.source.outputs * len(together)
         inputs = samples * (lead.source.inputs + lead.fake_features) * (not reads_pixels(lead))
         weights = copies * sum(point.params for point in together)
@@ -152,10 +152,12 @@ class NetworkEngine(Engine):
         error = trained.scores["train_mse"].cpu()
         error = error.masked_fill(error > BLOW_UP * (constant + 1), torch.inf)
         scores = {**trained.scores, "train_mse": error, "step_size": trained.step_size}
-        model = None
+        model, best = None, trained.curve.best
+        if best:
+            scores |= best.columns
         if work.keeps_model:
             states = map(first_trial, (trained.weights, trained.initial))
             model = nets.model.export(problem, work.lead, *states)
         learnt = (error < 0.99 * constant) & (not trained.stopped)
         tables = {"history": trained.curve.tables()}
-        return Outcome(nets.index, scores, learnt, trained.stopped, tables, model)
+        return Outcome(nets.index, scores, learnt, trained.stopped or bool(best), tables, model)

@@ -34,9 +34,9 @@ def penalties(design: Design, points: Sequence[Point]) -> torch.Tensor:
     ]
     values = np.tile(fixed, (len(design.y), 1))
     for column, point in enumerate(points):
-        if asked[column] == "optimal" and design.truth:
+        if asked[column] == "optimal" and (truth := design.problem.truth):
             sizes = point.n, point.width, point.fake_features
-            values[:, column] = design.truth.optimal_ridge(*sizes)
+            values[:, column] = truth.optimal_ridge(*sizes)
     return design.problem.draws.tensor(values)
 
 
@@ -163,6 +163,8 @@ def stage_of(
         start = design.y.new_zeros(trials, size, len(index), outputs)
     fields: dict[str, Any] = {"points": points, "index": index, "task": task, "visit": visit}
     fields |= {"design": design, "start": start}
+    if lead.source.n_val and not work.validates:
+        fields["validation"] = work.validation.design(task)
     if reference is None:
         return LinearStage(ridge=penalties(design, points), **fields)
     fields["ridge"] = reference.ridge[:, list(index)]

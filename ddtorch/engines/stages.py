@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import TYPE_CHECKING
 
 from ddtorch.engines.base import BLOW_UP, checked
 from ddtorch.experiment import Point
+from ddtorch.features.design import Design
 from ddtorch.lazy import torch
 from ddtorch.linalg.columns import prefixes
 from ddtorch.linalg.grams import Grams
@@ -17,7 +18,7 @@ from ddtorch.models import LinearModel
 from ddtorch.models.base import State
 from ddtorch.scores.linear import RISK_PARTS, score_weights, with_losses
 from ddtorch.scores.losses import LOSSES, Loss
-from ddtorch.scores.predictions import Scores, errors
+from ddtorch.scores.predictions import Scores, as_validation, errors
 from ddtorch.scores.weights import Weights, weight_scores
 from ddtorch.solvers import Stage
 
@@ -33,6 +34,7 @@ class LinearStage(Stage):
     index: Sequence[int]  # of the points in their job
     task: int = 0
     exact_scores: Scores = field(default_factory=dict)  # that describe `exact`, such as `rank`
+    validation: Design | None = None  # `design` with the validation rows as its test rows
 
     @property
     def lead(self) -> Point:
@@ -113,7 +115,20 @@ class LinearStage(Stage):
 
     def scores(self, weights: torch.Tensor) -> Scores:
         """Of one fit for each point, or of any number of fits if there is one point."""
+        return self._scores(weights) | self.validation_scores(weights)
+
+    def _scores(self, weights: torch.Tensor) -> Scores:
         return with_losses(score_weights(self.design, self._each(weights.shape[2]), weights))
+
+    @cached_property
+    def _validating(self) -> LinearStage | None:
+        if self.validation is None:
+            return None
+        self.validation.system(predicts=True)  # holds the columns that every evaluation needs
+        return replace(self, design=self.validation, validation=None)
+
+    def validation_scores(self, weights: torch.Tensor) -> Scores:
+        return as_validation(self._validating._scores(weights)) if self._validating else {}
 
     def for_curve(self, scores: Scores, weights: torch.Tensor) -> Scores:
         """The columns of a training curve, given the weights' `scores`."""
@@ -193,7 +208,7 @@ class LossStage(LinearStage):
         terms = self.loss.terms(self._outputs(weights, test=False), self.targets[:, :, None])
         return terms.sum((1, 3)) + (self.penalties * weights.square()).sum((1, 3))
 
-    def scores(self, weights: torch.Tensor) -> Scores:
+    def _scores(self, weights: torch.Tensor) -> Scores:
         problem, own = self.design.problem, weights[:, 1:]
         train, test = (self._outputs(weights, test=held_out) for held_out in (False, True))
         scores = errors("train", train, self.targets, problem.data.has_classes, self.loss)

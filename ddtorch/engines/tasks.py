@@ -80,7 +80,7 @@ class StagedEngine(Engine):
         stride = -(-visits // max(_MOST_EVALUATIONS, lead.tasks))
         for visit, task in enumerate(work.task_order):
             stage = stage_of(work, index, designs[task], references[task], task, visit, weights)
-            learnt = self.learn(work, stage)
+            learnt = _as_kept(stage, self.learn(work, stage))
             weights, converged = learnt.weights, converged & learnt.converged
             tables["history"] += learnt.curve.tables(visit) if learnt.curve else ()
             if (visits - 1 - visit) % stride:
@@ -98,6 +98,16 @@ class StagedEngine(Engine):
         return Outcome(
             index, {**scores, **learnt.columns}, converged, learnt.stopped, tables, model
         )
+
+
+def _as_kept(stage: LinearStage, learnt: Learnt) -> Learnt:
+    """With `solver.keep=best`, the fits go back to their best epochs."""
+    if not (learnt.curve and (best := learnt.curve.best)):
+        return learnt
+    weights = stage.without_blow_ups(best.linear_weights(stage.start))
+    converged = learnt.converged & (stage.distance(weights) <= REACHED)
+    columns = {"step_size": learnt.columns["step_size"], **best.columns}
+    return Learnt(weights, converged, columns, learnt.curve, stopped=True)
 
 
 def _final_scores(

@@ -46,7 +46,7 @@ class Training:
 
     def content(self) -> dict[str, Any]:
         self.flush()
-        return {"position": self.position, "curve": self.curve.state(), "state": self.state()}
+        return {"position": self.position, **self.curve.state(), "state": self.state()}
 
     def go_on(self, stops: Sequence[int], checks: Sequence[int]) -> bool:
         """Move towards the first of `stops`, and say whether the training has ended there."""
@@ -63,7 +63,7 @@ class Training:
         """Iterate up to the last of `checks`, or until `finished` is true at one of them."""
         if saved := checkpoint.load("state"):
             self.position = saved["position"]
-            self.curve.restore(saved["curve"])
+            self.curve.restore(saved)
             self.restore(saved["state"])
         first, stops = self.position, sorted({*checks, *self.curve.logs})
         with checkpoint.holding_signals():

@@ -36,6 +36,7 @@ class Workspace:
     checkpoints: Path | None = None  # the folder
     keeps_model: bool = False  # whether the last point's outcome should carry its model
     on_curve: OnCurve | None = None
+    validates: bool = False  # whether its problems hold the validation rows as their test rows
     scratch: dict[Any, Any] = field(default_factory=dict)  # what an engine reuses within the job
     _problems: dict[int, Problem] = field(default_factory=dict)
     _designs: dict[int, Design] = field(default_factory=dict)
@@ -57,6 +58,12 @@ class Workspace:
         if task not in self._problems:
             self._problems[task] = self.lead.source.sample(replace(self.draws, task=task))
         return self._problems[task]
+
+    @cached_property
+    def validation(self) -> Workspace:
+        """The same fits on the same training rows, to be scored on the validation rows."""
+        problems = {t: self.problem(t).on_validation_rows() for t in range(self.lead.tasks)}
+        return Workspace(self.points, self.trials, validates=True, _problems=problems)
 
     def design(self, task: int = 0) -> Design:
         """The largest point's features, of which the other points use a corner."""
@@ -110,6 +117,12 @@ class Workspace:
                 on_curve(self.points[position], entry.step, values)
 
         is_shown = on_curve and self.trials[0] == 0 and self.lead.tasks == 1
-        is_kept = index and self.trials[0] < HISTORY_TRIALS
-        on_entry = report if is_shown else None
-        return Curve(index, self.trials, logs if is_kept else (), on_entry, counts_entries)
+        return Curve(
+            index,
+            self.trials,
+            logs,
+            report if is_shown else None,
+            counts_entries,
+            is_stored=bool(index) and self.trials[0] < HISTORY_TRIALS,
+            keeps_best=self.lead.solver.keeps_best,
+        )

@@ -269,6 +269,7 @@ CORRECTIONS = (
     ),
     Correction("callbacks and limits", _trainer_keys_were_mishandled, lambda keys, rows: True),
     Correction("logistic fits that ran away", _is_exact_classifier, _may_have_run_away),
+    Correction("validation rows", lambda keys: "'val_" in str(keys.get("trainer.callbacks"))),
 )
 _BY_NAME = 9  # the first corrections know a model, data set or solver only by its name
 REVISION = len(CORRECTIONS)  # what a file written now has been corrected for

@@ -7,6 +7,7 @@ from typing import Any
 
 _DISPLAYS = ("log_every_n_steps", "default_root_dir", "enable_progress_bar", "enable_model_summary")
 _RECORDERS = ("logger", "profiler", "enable_checkpointing")  # they leave files
+_VALIDATION_LOOP = ("limit_val_batches", "val_check_interval", "check_val_every_n_epoch")
 # Lightning's own. A subclass, or any callback of the user's, may do anything.
 _WATCHING_CALLBACKS = (
     *("ModelCheckpoint", "OnExceptionCheckpoint", "LearningRateMonitor", "DeviceStatsMonitor"),
@@ -37,6 +38,24 @@ def _callbacks(given: Any, *, watching: bool) -> Any:
     if isinstance(given, list | tuple):
         return [each for each in given if is_kept(each)]
     return given if is_kept(given) else None
+
+
+def validates(trainer: Mapping[str, Any]) -> bool:
+    """Whether a callback monitors a `val_…` score, or a key sets up the validation loop.
+
+    >>> validates({"callbacks": {"stop": {"_target_": "…", "monitor": "val_loss"}}})
+    True
+    """
+    given = trainer.get("callbacks")
+    if isinstance(given, Mapping) and "_target_" not in given:
+        given = list(given.values())
+    monitors = (
+        each.get("monitor") if isinstance(each, Mapping) else getattr(each, "monitor", None)
+        for each in (given if isinstance(given, list | tuple) else [given])
+    )
+    return any(str(name).startswith("val_") for name in monitors) or any(
+        trainer.get(key) for key in _VALIDATION_LOOP
+    )
 
 
 def acting(trainer: Mapping[str, Any]) -> dict[str, Any]:

@@ -184,7 +184,13 @@ class TrainedModel(Model):
     def check(self, setup: Setup) -> None:
         require(
             not LOSSES[self.loss].needs_classes or setup.source.has_classes,
-            f"model.loss={self.loss} needs data with classes. Use model.loss=squared.",
+            f"model.loss={self.loss} needs data with classes. Use model.loss=squared."
+            + " If the targets are classes, set data.task=classification."
+            * hasattr(setup.source, "task"),
+        )
+        require(
+            not LOSSES[self.loss].needs_classes or setup.source.outputs > 1,
+            "The data has only one class, so there is nothing to predict.",
         )
 
     def module(self, problem: Problem, setup: Setup, **training: Any) -> Net:

@@ -134,7 +134,8 @@ class FeatureModel(LinearModel):
             fake = Columns(partial(problem.fakes, test=test), (trials, rows, fakes))
             return side_by_side(real, fake) if fakes_last else side_by_side(fake, real)
 
-        truth = problem.truth if self.uses_inputs_as_they_are else None
+        has_exact_risk = self.uses_inputs_as_they_are and problem.held_out == "test"
+        truth = problem.truth if has_exact_risk else None
         make_test = partial(columns, test=True)
         return Design(
             problem, columns(test=False), problem.targets, make_test, fakes, fakes_last, truth

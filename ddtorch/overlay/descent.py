@@ -23,7 +23,7 @@ def plain_descent(point: Point) -> Descent | None:
 def steps_if_unfinished(point: Point) -> float | None:
     """The plain steps that a fit has taken if it did not converge, where that is known."""
     solver = plain_descent(point)
-    if solver is None or (solver.leaps(point) and not solver.epochs):
+    if solver is None or solver.keeps_best or (solver.leaps(point) and not solver.epochs):
         return None
     return float(solver.most_epochs(point))
 

@@ -2,10 +2,19 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
+from typing import Any
+
 from ddtorch.lazy import torch
 from ddtorch.scores.losses import SQUARED, Loss
 
 Scores = dict[str, "torch.Tensor"]  # by column name; each is (trials, fits)
+_KINDS = ("mse", "error", "loss")
+
+
+def as_validation(scores: Mapping[str, Any]) -> Scores:
+    """The test scores of a problem `on_validation_rows`, under their own names."""
+    return {f"val_{key}": scores[f"test_{key}"] for key in _KINDS if f"test_{key}" in scores}
 
 
 def errors(

@@ -11,7 +11,8 @@ import numpy as np
 Table = dict[str, np.ndarray]  # columns of one length, by name
 _DIVERGED = {
     **dict.fromkeys(("train_mse", "test_mse", "train_loss", "test_loss", "weight_norm"), np.inf),
-    **dict.fromkeys(("train_error", "test_error"), np.nan),
+    **dict.fromkeys(("val_mse", "val_loss"), np.inf),
+    **dict.fromkeys(("train_error", "test_error", "val_error"), np.nan),
 }
 
 

@@ -73,6 +73,11 @@ class Solver(Settings):
         return None
 
     @property
+    def keeps_best(self) -> bool:
+        """Whether a fit ends at its epoch of least validation error."""
+        return False
+
+    @property
     def process_count(self) -> int:
         """Processes that work on each job together."""
         return 1

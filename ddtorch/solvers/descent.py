@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import ClassVar
+from typing import Any, ClassVar, Literal
 
 from ddtorch.errors import InputError
 from ddtorch.lazy import torch
@@ -47,6 +47,17 @@ class Descent(Solver):
     )
     tolerance: float | None = setting(None, "`min_norm_distance` that counts as converged", above=0)
     logs: int = setting(20, "evaluations along a training curve", least=0, identity=False)
+    keep: Literal["last", "best"] = setting(
+        "last", "best: the logged epoch of least validation error"
+    )
+
+    @property
+    def keeps_best(self) -> bool:
+        return self.keep == "best"
+
+    def own_identity(self) -> dict[str, Any]:
+        """The best epoch is one of those that are logged."""
+        return super().own_identity() | ({"solver.logs": self.logs} if self.keeps_best else {})
 
     def fits(self, model: Model) -> bool:
         return isinstance(model, TrainedModel)
@@ -102,6 +113,10 @@ class Descent(Solver):
     def check(self, setup: Setup) -> None:
         assert isinstance(setup.model, TrainedModel)
         batch = self.batch(setup, setup.n)
+        require(
+            self.logs or not self.keeps_best,
+            "solver.keep=best chooses among the logged epochs. Raise solver.logs above 0.",
+        )
         require(
             (setup.n % batch or batch) >= setup.model.smallest_batch(setup),
             f"data.n={setup.n} in batches of {batch} leaves a batch of one, which batch "

@@ -23,6 +23,7 @@ from ddtorch.views.summary import shown, spread
 from ddtorch.views.thresholds import Threshold, threshold
 
 _SIZES = ("width", "fake_features", "data.n")
+_JUDGES = ("val_error", "val_loss")  # as for `solver.keep=best`
 _MOST_TIMES = 60
 _CUTS = 4  # sizes that get an epoch-wise curve
 
@@ -32,7 +33,8 @@ class Surface:
     """One curve's score at every size and time, as medians over trials.
 
     `grid` has a row for each time and a column for each size. A run that has ended keeps its last
-    value. `best` is, for each size, the lowest score that a trial reached at any logged time.
+    value. `best` is, for each size, the score at the logged time of least validation error. With no
+    validation rows it `is_oracle`: the time is then chosen by the score itself, which flatters it.
 
     >>> grid = pd.DataFrame({8: [0.5, 0.2, 0.4]}, index=[1, 10, 100])
     >>> Surface("test_error", "width", "epochs", Label(), grid, grid.min(), None).best[8]
@@ -46,6 +48,7 @@ class Surface:
     grid: pd.DataFrame
     best: pd.Series
     threshold: Threshold | None
+    is_oracle: bool = True
 
 
 def _default_score(history: pd.DataFrame, plot: Plot) -> str | None:
@@ -67,7 +70,8 @@ def surfaces(curves: Curves, history: pd.DataFrame, plot: Plot) -> list[Surface]
     if curves.keys == ("solver.epochs",):  # the longest run passes through all the others
         family = [max(family, key=lambda curve: curve[1]["solver.epochs"].fillna(np.inf).max())]
     for label, rows in family:
-        own = history[[*keys, "trial", "time", score]].merge(rows[[*keys, size]], on=keys)
+        judges = [name for name in _JUDGES if name in history and name != score]
+        own = history[[*keys, "trial", "time", score, *judges]].merge(rows[[*keys, size]], on=keys)
         if len(found) == MOST_PANELS or own[score].isna().all():
             continue
         # A score that is logged but missing has diverged, and must not keep its earlier value.
@@ -80,8 +84,13 @@ def surfaces(curves: Curves, history: pd.DataFrame, plot: Plot) -> list[Surface]
             times = times[np.unique(times.searchsorted(wanted).clip(max=len(times) - 1))]
         grid = runs.ffill().loc[times[times > 0]].T.groupby(size).median().T
         if min(grid.shape) > 2 and np.isfinite(grid.iloc[-1]).any():
-            best, place = runs.min().groupby(size).median(), threshold(curves, rows)
-            found.append(Surface(score, size, time_name(rows), label, grid, best, place))
+            ranking = [name for name in _JUDGES if name in own and own[name].notna().any()]
+            chosen = own.sort_values([*(ranking or [score]), "time"]).drop_duplicates(
+                [size, "trial"]
+            )
+            best, place = chosen.groupby(size)[score].median(), threshold(curves, rows)
+            names = score, size, time_name(rows)
+            found.append(Surface(*names, label, grid, best, place, is_oracle=not ranking))
     return found
 
 
@@ -137,10 +146,11 @@ def draw_model_wise(axes: Axes, surface: Surface) -> None:
     # A tenth of the way, or much less of a run that is very long.
     wanted = min(grid.index[-1] / 10, max(np.sqrt(grid.index[-1]), 1000))
     earlier = grid.index[np.abs(np.log(grid.index[:-1] / wanted)).argmin()]
+    stop = "oracle: best on the test rows" if surface.is_oracle else "stopped at best validation"
     cuts = {
         "at the end": grid.iloc[-1],
         f"after {scales.number(earlier)} {surface.time_name}": grid.loc[earlier],
-        "stopped at its best": surface.best,
+        stop: surface.best,
     }
     for index, (words, values) in enumerate(cuts.items()):
         marks: dict[str, Any] = {

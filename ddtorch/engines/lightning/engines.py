@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any, ClassVar
 
 from ddtorch.engines import cocoa, descent
 from ddtorch.engines.base import Engine, Sharing, checked, trainer_limit
+from ddtorch.engines.best import by_fit
 from ddtorch.engines.curve import Curve, marks
 from ddtorch.engines.memory import LinearSizes
 from ddtorch.engines.modules import OneNet, batches, forward_errors
@@ -172,7 +173,7 @@ class LinearLightning(LightningEngine, StagedEngine):
 
     @staticmethod
     def _scores(stage: LinearStage, module: FeatureNet, data: DataModule) -> Scores:
-        errors = forward_errors(module, data.train, data.test)
+        errors = forward_errors(module, data.train, data.test, data.validation)
         scores = stage.scores(stage.weights_of(module))
         return {name: errors.get(name, values).to(values) for name, values in scores.items()}
 
@@ -195,7 +196,10 @@ class LinearLightning(LightningEngine, StagedEngine):
             weights = stage.weights_of(module)
             return bool(converged(weights)) or not weights.isfinite().all()
 
-        observer = Observer(_curve(work, stage, plan), measure, checks, finished)
+        curve = _curve(work, stage, plan)
+        observer = Observer(
+            curve, measure, checks, finished, lambda: by_fit(stage.weights_of(module))
+        )
         label = f"visit={stage.visit}" * (stage.lead.tasks > 1)
         ending = fit(work, module, data, checks[-1], observer, work.checkpoint(stage.visit), label)
         weights = stage.without_blow_ups(stage.weights_of(module))
@@ -236,7 +240,7 @@ class NetworkLightning(LightningEngine, NetworkEngine):
             trained = self.train(Nets(work, [width], [], [*chain], nets.smaller))
             nets, chain = replace(nets, smaller=trained.weights), [*chain, width]
         net = OneNet(nets, work.lead.width)
-        return net.module, DataModule(net.train, net.test)
+        return net.module, DataModule(net.train, net.test, net.validation)
 
     def train(self, nets: Nets) -> TrainedNets:
         from ddtorch.data.module import DataModule
@@ -244,10 +248,14 @@ class NetworkLightning(LightningEngine, NetworkEngine):
         from ddtorch.engines.lightning.trainer import fit
 
         net = OneNet(nets, nets.widths[0])
-        data = DataModule(net.train, net.test)
-        observer = Observer(nets.curve(), lambda epochs: net.measure(), nets.checks, net.is_lost)
+        data, curve = DataModule(net.train, net.test, net.validation), nets.curve()
+        observer = Observer(
+            curve, lambda epochs: net.measure(), nets.checks, net.is_lost, lambda: [net.weights()]
+        )
         label = f"width={nets.widths[0]}" * bool(nets.model.trained_before)
         ending = fit(nets.work, net.module, data, nets.epochs, observer, nets.checkpoint(), label)
         net.module.to(nets.work.draws.device)  # a Trainer leaves it on the CPU
+        if curve.best:
+            net.load(curve.best.weights[0])
         trained = net.measure(), ending.step_size, observer.curve, net.weights(), net.initial
         return TrainedNets(*trained, stopped=ending.was_cut_short)

@@ -8,6 +8,7 @@ from typing import Any
 import torch
 from lightning import Callback, LightningModule, Trainer
 
+from ddtorch.engines.best import Snapshot
 from ddtorch.engines.curve import Curve
 from ddtorch.scores.predictions import Scores
 
@@ -26,7 +27,9 @@ class Observer(Callback):
         measure: Callable[[int], Scores],
         checks: Sequence[int],
         finished: Callable[[], bool],
+        weights: Callable[[], Snapshot],
     ) -> None:
+        self.weights = weights
         self.curve, self.measure, self.has_finished = curve, measure, False
         self.checks, self.finished = frozenset(checks), finished
         self.every_epoch = False  # set if a callback monitors one of the columns
@@ -36,6 +39,7 @@ class Observer(Callback):
             name: value.double().view(1, 1) for name, value in trainer.callback_metrics.items()
         }
         self.curve.add(epochs, logged | scores, self._time(trainer, epochs))
+        self.curve.offer(self.weights)
 
     @staticmethod
     def _time(trainer: Trainer, epochs: int) -> float:
@@ -50,8 +54,8 @@ class Observer(Callback):
             trainer.should_stop = self.has_finished = True
         if self.every_epoch or epochs in self.curve.logs:
             scores = self.measure(epochs)
-            # Its training step has logged the epoch's running means under those names.
-            own = {k: v.squeeze() for k, v in scores.items() if not k.startswith("train_")}
+            logged = ("train_", "val_") if trainer.enable_validation else "train_"  # by its steps
+            own = {k: v.squeeze() for k, v in scores.items() if not k.startswith(logged)}
             pl_module.log_dict(own)
             if epochs in self.curve.logs:
                 self._keep(trainer, epochs, scores)
@@ -63,7 +67,7 @@ class Observer(Callback):
             self._keep(trainer, epochs, self.measure(epochs))
 
     def state_dict(self) -> dict[str, Any]:
-        return {"curve": self.curve.state()}
+        return self.curve.state()
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
-        self.curve.restore(state_dict["curve"])
+        self.curve.restore(state_dict)

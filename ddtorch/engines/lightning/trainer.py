@@ -25,6 +25,7 @@ from ddtorch.engines.modules import Dropout, generators_kept
 from ddtorch.engines.workspace import Workspace
 from ddtorch.errors import InputError
 from ddtorch.experiment import Point
+from ddtorch.ids import trainer_keys
 from ddtorch.lazy import torch
 from ddtorch.models.base import TrainedModel
 from ddtorch.nn import Net
@@ -94,13 +95,12 @@ def _options(point: Point, device: str) -> dict[str, Any]:
         callbacks.append(stock.ModelCheckpoint())
     if isinstance(given.get("logger"), dict | list):
         given["logger"] = _listed(given["logger"]) or False
-    validates = any(str(getattr(each, "monitor", "")).startswith("val_") for each in callbacks)
     on_gpu = device == "cuda" and "accelerator" not in given
     defaults = {
         "accelerator": device,
         "devices": [torch.cuda.current_device()] if on_gpu else 1,
         "default_root_dir": Path(point.out or ".").expanduser(),
-        "limit_val_batches": None if validates else 0,
+        "limit_val_batches": None if trainer_keys.validates(point.trainer or {}) else 0,
         "enable_progress_bar": any(isinstance(each, stock.ProgressBar) for each in callbacks),
         "enable_model_summary": any(isinstance(each, stock.ModelSummary) for each in callbacks),
     }
@@ -165,7 +165,11 @@ def check_trainer(point: Point) -> None:
         f"In {processes} processes, batch normalisation would see only a share of each batch. "
         "Remove trainer.devices, or on GPUs set trainer.sync_batchnorm=true.",
     )
-    known = {*SCORES, "val_mse", "val_loss", "val_error", None}
+    require(
+        processes == 1 or not point.solver.keeps_best,
+        "solver.keep=best needs a training curve, and so one process. Remove trainer.devices.",
+    )
+    known = {*SCORES, None}
     for each in options["callbacks"]:
         is_stock = type(each) in (stock.EarlyStopping, stock.ModelCheckpoint)
         is_alone = all(
@@ -174,7 +178,7 @@ def check_trainer(point: Point) -> None:
         require(
             not (is_stock and is_alone) or each.monitor in known,
             f"{type(each).__name__} monitors {getattr(each, 'monitor', '')}, which is not logged. "
-            "Name a score, such as train_loss or test_mse.",
+            "Name a score, such as train_loss or val_loss.",
         )
 
 

@@ -4,9 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, ClassVar
 
 from ddtorch.engines.base import Sharing, checked
+from ddtorch.engines.best import by_fit
 from ddtorch.engines.descent import leap_counts, matched_ridge, within
 from ddtorch.engines.linear.training import SCORED_TOGETHER, one_by_one
 from ddtorch.engines.memory import LinearSizes
@@ -111,8 +113,9 @@ class LeapEngine(StagedEngine):
             some = counts[chunk]
             snapshots = path.after(some)
             scores = one_by_one(stage.measure(snapshots), len(some)) if curve.logs else ()
-            for count, last in zip(some, scores, strict=False):
+            for count, last, own in zip(some, scores, snapshots.split(1, 2), strict=False):
                 curve.add(count, last)
+                curve.offer(partial(by_fit, own))
         weights = stage.without_blow_ups(snapshots[:, :, -1:])
         columns: dict[str, Any] = {"step_size": path.lr[:, None] / stage.lead.scale**2}
         if solver.epochs:

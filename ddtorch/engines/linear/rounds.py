@@ -65,7 +65,7 @@ def _measure_each(stage: LinearStage, snapshots: Snapshots, index: Sequence[int]
             predictions = predicted.at(some) if predicted else None
             fits = Fits(range(count), [size] * count, sse, weights, predictions=predictions)
             scores = with_losses(score_fits(design, [stage.lead] * count, fits))
-            parts.append(stage.for_curve(scores, weights))
+            parts.append(stage.for_curve(scores | stage.validation_scores(weights), weights))
     return {name: torch.cat([part[name] for part in parts], 1) for name in parts[0]}
 
 

@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
+from ddtorch.engines.best import by_fit
 from ddtorch.engines.curve import Curve
 from ddtorch.engines.descent import Converged
 from ddtorch.engines.stages import LinearStage
@@ -32,6 +34,7 @@ class LinearTraining(Training):
         super().__init__(curve)
         self.stage, self.converged = stage, converged
         self.kept, self.done = stage.start, torch.zeros_like(stage.ridge, dtype=torch.bool)
+        self.done_after = torch.full_like(stage.ridge, torch.inf, device="cpu")  # epochs
         self._unscored: dict[int, torch.Tensor] = {}
 
     def current(self) -> torch.Tensor:
@@ -55,15 +58,21 @@ class LinearTraining(Training):
             scores = self.measure(torch.cat(list(self._unscored.values()), 2), positions)
             for position, own in zip(positions, one_by_one(scores, len(positions)), strict=True):
                 self.curve.add(position, own)
+                weights = partial(by_fit, self._unscored[position])
+                self.curve.offer(weights, self.done_after.clamp(max=position))
             self._unscored.clear()
 
     def finished(self) -> bool:
         self.kept = self.weights()
         self.done = self.done | self.converged(self.kept)
+        if self.curve.best:
+            self.done_after[self.done.cpu() & self.done_after.isinf()] = self.position
         return bool((self.done | ~self.kept.sum((1, 3)).isfinite()).all())
 
     def state(self) -> dict[str, Any]:
-        return {"kept": self.kept, "done": self.done}
+        return {"kept": self.kept, "done": self.done, "done_after": self.done_after}
 
     def restore(self, state: dict[str, Any]) -> None:
         self.kept, self.done = (state[name].to(self.kept.device) for name in ("kept", "done"))
+        if self.curve.best:
+            self.done_after = state["done_after"]

@@ -73,6 +73,7 @@ class Loop(Training):
 
     def note(self) -> None:
         self.curve.add(self.position, self.measure())
+        self.curve.offer(lambda: [net.weights() for net in self.nets])
 
     def finished(self) -> bool:
         return all(net.is_lost() for net in self.nets)
@@ -101,7 +102,12 @@ class LoopEngine(NetworkEngine):
         with generators_kept(nets.work.draws.device):
             loop = self.loop(nets)
             loop.run(nets.checks, nets.checkpoint())
-        scores, widest = loop.curve.at(loop.position) or loop.measure(), loop.nets[-1]
+        scores, widest = loop.curve.at(loop.position), loop.nets[-1]
+        if best := loop.curve.best:
+            for net, weights in zip(loop.nets, best.weights, strict=True):
+                net.load(weights)
+        if best or not scores:
+            scores = loop.measure()
         first = [[net.optimization.first_step for net in loop.nets]]
         steps = torch.tensor(first, dtype=torch.float64, device="cpu")
         return TrainedNets(scores, steps, loop.curve, widest.weights(), widest.initial)

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from itertools import accumulate
 from typing import Any, ClassVar
 
+from ddtorch.data import Problem
 from ddtorch.data.batches import Shuffles, minibatch
 from ddtorch.engines.base import checked
 from ddtorch.engines.graphs import Replayer
@@ -54,10 +55,15 @@ class Stack(Training):
         self.is_relu, self.output_scale = model.activation == "relu", model.output_scale
         self.loss, self.ridge, self.widths = LOSSES[model.loss], float(lead.ridge), nets.widths
         problem, frame, dtype = self.problem, self.frame, getattr(torch, model.dtype)
-        self.inputs, self.test_inputs = (
-            (problem.padded_inputs(lead.fake_features, test=test) - frame.centre).to(dtype)
-            for test in (False, True)
-        )
+
+        def rows(own: Problem, *, test: bool) -> tuple[torch.Tensor, torch.Tensor]:
+            inputs = own.padded_inputs(lead.fake_features, test=test) - frame.centre
+            return inputs.to(dtype), own.test[1] if test else own.targets
+
+        self.splits = {"train": rows(problem, test=False), "test": rows(problem, test=True)}
+        if problem.data.n_val:
+            self.splits["val"] = rows(problem.on_validation_rows(), test=True)
+        self.inputs = self.splits["train"][0]
         self.targets = ((problem.targets - frame.shift) / frame.spread).to(dtype)
         inputs, outputs = self.inputs.shape[2], self.targets.shape[2]
         states = [
@@ -138,10 +144,7 @@ class Stack(Training):
         each = [self._weight_scores(place) for place in range(len(self.widths))]
         scores = {name: torch.cat([own[name] for own in each], 1) for name in each[0]}
         problem, frame = self.problem, self.frame
-        for split, inputs, targets in (
-            ("train", self.inputs, problem.targets),
-            ("test", self.test_inputs, problem.test[1]),
-        ):
+        for split, (inputs, targets) in self.splits.items():
             outputs = self._raw(inputs, self.layers)
             if self.output_scale:
                 outputs = self.output_scale * (outputs - self._raw(inputs, self.initial))
@@ -151,10 +154,14 @@ class Stack(Training):
 
     def note(self) -> None:
         self.curve.add(self.position, self.measure())
+        self.curve.offer(self.each_net)
+
+    def each_net(self) -> list[Weights]:
+        """Views of the present weights."""
+        return [self.net(self.layers, place) for place in range(len(self.widths))]
 
     def finished(self) -> bool:
-        nets = (self.net(self.layers, place).values() for place in range(len(self.widths)))
-        sums = [sum(value.flatten(1).sum(1) for value in net) for net in nets]
+        sums = [sum(value.flatten(1).sum(1) for value in net.values()) for net in self.each_net()]
         return not torch.stack(sums).isfinite().any()  # type: ignore[arg-type]
 
     def net(self, layers: Layers, place: int) -> Weights:
@@ -200,12 +207,18 @@ class StackEngine(NetworkEngine):
             super().supports(point)
             and is_built_in
             and is_separable
-            and not point.source.augmentation
+            and not (point.source.augmentation or point.source.is_redrawn)
         )
 
     def train(self, nets: Nets) -> TrainedNets:
         stack = Stack(nets)
         stack.run(nets.checks, nets.checkpoint())
-        scores = stack.curve.at(stack.position) or stack.measure()
+        scores = stack.curve.at(stack.position)
+        if best := stack.curve.best:
+            for net, weights in zip(stack.each_net(), best.weights, strict=True):
+                for name, values in net.items():
+                    values.copy_(weights[name])
+        if best or not scores:
+            scores = stack.measure()
         states = stack.widest(stack.layers), stack.widest(stack.initial)
         return TrainedNets(scores, stack.optimization.first_step, stack.curve, *states)
