@@ -6,9 +6,10 @@ from collections.abc import Callable, Sequence
 from functools import cache
 from typing import Any
 
-from ddtorch.engines.base import asked_plan
+from ddtorch.engines.base import asked_plan, trainer_limit
 from ddtorch.engines.curve import checks
-from ddtorch.engines.stages import LinearStage
+from ddtorch.engines.stages import LinearStage, LossStage
+from ddtorch.experiment import Point
 from ddtorch.lazy import torch
 from ddtorch.linalg.grams import top_eigenvalue
 from ddtorch.linalg.system import squared_lengths
@@ -68,9 +69,20 @@ def plans_of(stage: LinearStage) -> Plans:
 
 
 def within(stage: LinearStage, tolerance: torch.Tensor | float | None) -> Converged:
-    """A fit has converged once it is this near the exact one, relatively."""
+    """A fit has converged once it is this near the exact one, relatively.
+
+    A classifier with no penalty may have no minimiser, and could go on for ever. Unless it is told
+    how long to train, it ends once it interpolates.
+    """
     assert tolerance is not None
+    if isinstance(stage, LossStage) and stage.loss.needs_classes and not has_set_length(stage.lead):
+        return lambda weights: (stage.distance(weights) <= tolerance) | stage.interpolates(weights)
     return lambda weights: stage.distance(weights) <= tolerance
+
+
+def has_set_length(point: Point) -> bool:
+    limits = (trainer_limit(point, key) for key in ("max_epochs", "max_steps"))
+    return bool(point.identity.get("solver.epochs")) or any(limits)
 
 
 def convergence_checks(plan: Plan) -> list[int]:

@@ -193,6 +193,12 @@ class LossStage(LinearStage):
         gap = squares(weights * stretch[:, None, :, None] - self.exact) / size
         return torch.where(self.solved, gap.sqrt(), torch.nan)
 
+    def interpolates(self, weights: torch.Tensor) -> torch.Tensor:
+        """(trials, fits): whether a fit has no penalty, and gives every training row's class a
+        probability above a half. Its loss then falls for ever, and has no minimiser."""
+        chances = self.loss.predictions(self._outputs(weights, test=False))
+        return (self.ridge == 0) & ((chances * self.targets[:, :, None]).sum(3).amin(1) > 0.5)
+
     def _outputs(self, weights: torch.Tensor, *, test: bool) -> torch.Tensor:
         """(trials, samples, fits, outputs), on the training or the test samples."""
         design, sizes = self.design, [point.params for point in self._each(weights.shape[2])]

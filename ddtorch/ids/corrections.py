@@ -183,6 +183,11 @@ def _is_exact_classifier(keys: Keys) -> bool:
     return keys.get("solver") == "exact" and keys.get("model.loss") == "cross_entropy"
 
 
+def _is_endless_classifier(keys: Keys) -> bool:
+    is_linear = keys.get("model.loss") == "cross_entropy" and "model.dtype" not in keys
+    return is_linear and keys["ridge"] == 0 and keys.get("solver.epochs", 1) is None
+
+
 def _may_have_run_away(keys: Keys, rows: Rows) -> bool:
     """Newton's steps could overshoot, and a class with no row let its intercept sink at random."""
     return bool(keys["intercept"] or (rows["status"] == "not_converged").any())
@@ -270,6 +275,11 @@ CORRECTIONS = (
     Correction("callbacks and limits", _trainer_keys_were_mishandled, lambda keys, rows: True),
     Correction("logistic fits that ran away", _is_exact_classifier, _may_have_run_away),
     Correction("validation rows", lambda keys: "'val_" in str(keys.get("trainer.callbacks"))),
+    Correction(
+        "an end for separable classes",
+        _is_endless_classifier,
+        lambda keys, rows: (rows.get("train_error", np.zeros(1)) == 0).any(),
+    ),
 )
 _BY_NAME = 9  # the first corrections know a model, data set or solver only by its name
 REVISION = len(CORRECTIONS)  # what a file written now has been corrected for

@@ -91,15 +91,12 @@ def _ending(stage: LinearStage, plan: Plan) -> tuple[list[int], descent.Converge
     if plan.optimizer == "Newton":
         return [epochs], lambda weights: checked(stage, LossStage).solved
     # Plain gradient descent takes all the steps that it is told to, as its leaps do.
-    takes_all = isinstance(solver, Descent) and solver.leaps(point) and _has_set_length(point)
+    takes_all = (
+        isinstance(solver, Descent) and solver.leaps(point) and descent.has_set_length(point)
+    )
     is_tested = plan.optimizer != "LeapingGD" and not takes_all
     checks = descent.convergence_checks(plan) if is_tested else [epochs]
     return checks, descent.within(stage, plan.tolerance)
-
-
-def _has_set_length(point: Point) -> bool:
-    limits = (trainer_limit(point, key) for key in ("max_epochs", "max_steps"))
-    return bool(point.identity.get("solver.epochs")) or any(limits)
 
 
 def _curve(work: Workspace, stage: LinearStage, plan: Plan) -> Curve:
@@ -207,7 +204,7 @@ class LinearLightning(LightningEngine, StagedEngine):
         columns = cocoa.columns(stage) if is_cocoa else _descent_columns(stage, ending.step_size)
         if ending.was_cut_short:  # they describe the planned number of steps
             columns = {key: value for key, value in columns.items() if "matched" not in key}
-        stopped = ending.was_cut_short or _has_set_length(stage.lead)
+        stopped = ending.was_cut_short or descent.has_set_length(stage.lead)
         return Learnt(weights, converged(weights), columns, observer.curve, stopped, scores)
 
 
