@@ -142,6 +142,12 @@ class LinearStage(Stage):
         """The weights of a lone point's module, in the stage's layout and units."""
         return (module.weight.detach().to(self.start) * self.lead.scale)[None, :, None]
 
+    def give(self, module: FeatureNet, weights: torch.Tensor) -> None:
+        """The inverse of `weights_of`."""
+        module.set_weight(weights[0, -self.lead.params :, 0] / self.lead.scale)
+        if self.trains_intercept:
+            module.offset.data.copy_(weights[0, 0, 0])
+
     def export(self, weights: torch.Tensor) -> State:
         """The saved model of the last point's first trial."""
         return self.model.export(self.design, self.lead.width, weights[:, :, -1:])

@@ -107,7 +107,8 @@ def _as_kept(stage: LinearStage, learnt: Learnt) -> Learnt:
     weights = stage.without_blow_ups(best.linear_weights(stage.start))
     converged = learnt.converged & (stage.distance(weights) <= REACHED)
     columns = {"step_size": learnt.columns["step_size"], **best.columns}
-    return Learnt(weights, converged, columns, learnt.curve, stopped=True)
+    scores = learnt.scores if torch.equal(weights, learnt.weights) else None
+    return Learnt(weights, converged, columns, learnt.curve, True, scores)
 
 
 def _final_scores(

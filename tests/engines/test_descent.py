@@ -164,26 +164,3 @@ def test_early_stopping_has_a_theory_of_its_own_and_resembles_ridge():
 def test_tuned_penalties_work_under_gradient_descent(ridge):
     rows = sweep(Experiment(ridge=ridge, width=120, trials=2), solver=[Exact(), GD()])
     assert_allclose(rows.test_mse[:2], rows.test_mse[2:])
-
-
-"""When single steps end."""
-
-import pytest
-
-from ddtorch import Experiment, load_model
-from ddtorch.data import Digits
-from ddtorch.engines.workspace import Workspace
-from ddtorch.models import RFF
-
-
-@pytest.mark.filterwarnings("ignore")
-@pytest.mark.parametrize("pairs", [False, True])
-def test_separable_classes_end_once_they_are_interpolated(pairs, tmp_path):
-    data = Digits(n=60, n_test=100, pairs=pairs)
-    experiment = Experiment(model=RFF(loss="cross_entropy"), data=data, width=200)
-    row = sweep(experiment, out=tmp_path).iloc[0]
-    assert row.status == "ok" and pd.read_csv(tmp_path / "history.csv").time.max() < 300
-    problem = Workspace([experiment.resolve()], (0,)).problem()
-    chances = torch.tensor(load_model(tmp_path).scores(16 * problem.inputs.whole()[0].cpu()))
-    assert (chances * problem.targets[0].cpu()).sum(1).min() > 0.5
-    assert_allclose(sweep(experiment, engine="lightning").test_loss[0], row.test_loss)

@@ -160,7 +160,7 @@ class LinearLightning(LightningEngine, StagedEngine):
             arguments["partitions"] = point.solver.sizes(point)
         ridge = float(stage.ridge) * point.scale**2
         module = stage.model.module(problem, point, ridge=ridge, **arguments)
-        module.set_weight(stage.start[0, -point.params :, 0] / point.scale)
+        stage.give(module, stage.start)
         return module, DataModule(*batches(problem, point, plan.batch, stage.visit))
 
     def build(self, work: Workspace, task: int) -> tuple[Net, DataModule]:
@@ -200,12 +200,16 @@ class LinearLightning(LightningEngine, StagedEngine):
         label = f"visit={stage.visit}" * (stage.lead.tasks > 1)
         ending = fit(work, module, data, checks[-1], observer, work.checkpoint(stage.visit), label)
         weights = stage.without_blow_ups(stage.weights_of(module))
+        has_converged = converged(weights)
+        if curve.best:
+            weights = curve.best.linear_weights(weights)
+            stage.give(module, weights)
         scores = self._scores(stage, module, data) if weights.isfinite().all() else None
         columns = cocoa.columns(stage) if is_cocoa else _descent_columns(stage, ending.step_size)
         if ending.was_cut_short:  # they describe the planned number of steps
             columns = {key: value for key, value in columns.items() if "matched" not in key}
         stopped = ending.was_cut_short or descent.has_set_length(stage.lead)
-        return Learnt(weights, converged(weights), columns, observer.curve, stopped, scores)
+        return Learnt(weights, has_converged, columns, curve, stopped, scores)
 
 
 def _descent_columns(stage: LinearStage, step_size: float) -> dict[str, Any]:
