@@ -7,9 +7,9 @@ lets `ddtorch.theory.kernel_modes` find its spectrum on Gaussian inputs.
 from __future__ import annotations
 
 import math
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import lru_cache
-from typing import ClassVar
 
 import numpy as np
 
@@ -21,14 +21,14 @@ KERNELS = ("gaussian", "laplace", "relu", "ntk")
 # no longer matched its own copy.
 _ROUNDING = 1e-14
 _BLOCK = 2**18  # entries worked on at once, which then stay in the cache
+_LOSS = 64  # the factor by which cancelling may magnify rounding before a pair is measured directly
+_CENTRE_ROWS = 16  # whose median is the point from which distances are expanded
 
 
 @dataclass(frozen=True)
 class KernelFunction:
     """k(z, z′). Call it on inputs of shape (…, rows, d) and (…, columns, d) to get the
     (…, rows, columns) matrix. A subclass gives `of_products`."""
-
-    shift_invariant: ClassVar[bool] = False
 
     def of_products(
         self, left: torch.Tensor, right: torch.Tensor, products: torch.Tensor
@@ -45,23 +45,68 @@ class KernelFunction:
         return self.of_products(*map(torch.tensor, (left, right, products))).numpy()
 
     def __call__(self, left: torch.Tensor, right: torch.Tensor) -> torch.Tensor:
-        if self.shift_invariant:  # far from the origin, the distances would cancel away
-            centre = right.mean(-2, keepdim=True)
-            left, right = left - centre, right - centre
         matrix = left @ right.mT
         rows, columns = left.square().sum(-1)[..., None], right.square().sum(-1)[..., None, :]
-        step = max(1, _BLOCK // max(matrix[..., :1, :].numel(), 1))
-        for low in range(0, matrix.shape[-2], step):
-            block = matrix[..., low : low + step, :]
-            block.copy_(self.of_products(rows[..., low : low + step, :], columns, block))
+        for some in _row_blocks(matrix):
+            block = matrix[..., some, :]
+            block.copy_(self.of_products(rows[..., some, :], columns, block))
         return matrix
 
 
-def _squared_distances(
-    left: torch.Tensor, right: torch.Tensor, products: torch.Tensor
-) -> torch.Tensor:
-    squared = products.mul_(-2).add_(left).add_(right)
-    return squared.masked_fill_(squared < 2 * _ROUNDING * left, 0)
+def _row_blocks(matrix: torch.Tensor) -> Iterator[slice]:
+    step = max(1, _BLOCK // max(matrix[..., :1, :].numel(), 1))
+    return (slice(low, low + step) for low in range(0, matrix.shape[-2], step))
+
+
+def _measure_pairs(
+    squared: torch.Tensor, chosen: torch.Tensor, left: torch.Tensor, right: torch.Tensor
+) -> None:
+    """Overwrite the chosen entries of `squared` with ‖z − z′‖², from the differences themselves."""
+    left, right = (each.expand(*squared.shape[:-2], -1, -1) for each in (left, right))
+    for pairs in chosen.nonzero().split(max(1, _BLOCK // left.shape[-1])):
+        *batch, row, column = pairs.unbind(1)
+        differences = left[(*batch, row)] - right[(*batch, column)]
+        squared[(*batch, row, column)] = differences.square().sum(-1).to(squared)
+
+
+@dataclass(frozen=True)
+class DistanceKernel(KernelFunction):
+    """A function of ‖z − z′‖/bandwidth. A subclass gives `of_squares` and `cancels_under`.
+
+    Distances come from one matrix product, as ‖z‖² + ‖z′‖² − 2zᵀz′ about a central point. That
+    cancels for neighbours that are far from the point, so those pairs are measured directly.
+    """
+
+    bandwidth: float
+
+    def of_squares(self, squared: torch.Tensor) -> torch.Tensor:
+        """k from ‖z − z′‖², which may be overwritten."""
+        raise NotImplementedError
+
+    def cancels_under(self, lengths: torch.Tensor) -> torch.Tensor:
+        """The ‖z − z′‖² under which the rounding of these ‖z‖² would show in k."""
+        raise NotImplementedError
+
+    def of_products(
+        self, left: torch.Tensor, right: torch.Tensor, products: torch.Tensor
+    ) -> torch.Tensor:
+        squared = products.mul_(-2).add_(left).add_(right)
+        return self.of_squares(squared.masked_fill_(squared < 2 * _ROUNDING * left, 0))
+
+    def __call__(self, left: torch.Tensor, right: torch.Tensor) -> torch.Tensor:
+        # Unlike a mean, a median stays among the rows when one of them is far away.
+        spaced = right[..., :: max(1, right.shape[-2] // _CENTRE_ROWS), :]
+        centre = spaced.sort(-2).values[..., spaced.shape[-2] // 2, None, :]
+        near_left, near_right = left - centre, right - centre
+        matrix = near_left @ near_right.mT
+        rows = near_left.square().sum(-1)[..., None]
+        columns = near_right.square().sum(-1)[..., None, :]
+        limits = self.cancels_under(rows).maximum(torch.finfo(rows.dtype).eps ** 0.5 * rows)
+        for some in _row_blocks(matrix):
+            squared = matrix[..., some, :].mul_(-2).add_(rows[..., some, :]).add_(columns)
+            _measure_pairs(squared, squared < limits[..., some, :], left[..., some, :], right)
+            squared.copy_(self.of_squares(squared))
+        return matrix
 
 
 def _angles(
@@ -76,7 +121,7 @@ def _angles(
 
 
 @dataclass(frozen=True)
-class GaussianKernel(KernelFunction):
+class GaussianKernel(DistanceKernel):
     """exp(−‖z − z′‖²/(2 bandwidth²)), the limit of random Fourier features.
 
     >>> points = torch.tensor([[0.0], [1.0]])
@@ -84,23 +129,20 @@ class GaussianKernel(KernelFunction):
     tensor([1.0000, 0.3679])
     """
 
-    shift_invariant: ClassVar[bool] = True
-    bandwidth: float
-
     def tail_dimension(self, dim: int) -> int:
         """A wide kernel is nearly a polynomial, whose tails are as heavy as in a third as many."""
         return dim if self.bandwidth <= math.sqrt(2 * dim) else dim // 3
 
-    def of_products(
-        self, left: torch.Tensor, right: torch.Tensor, products: torch.Tensor
-    ) -> torch.Tensor:
-        squared = _squared_distances(left, right, products)
+    def cancels_under(self, lengths: torch.Tensor) -> torch.Tensor:
+        return lengths / _LOSS * (lengths.sqrt() > math.sqrt(_LOSS) * self.bandwidth)
+
+    def of_squares(self, squared: torch.Tensor) -> torch.Tensor:
         # The floor keeps out subnormal numbers, which slow every later product.
         return squared.div_(self.bandwidth).div_(-2 * self.bandwidth).clamp_(min=-200).exp_()
 
 
 @dataclass(frozen=True)
-class LaplaceKernel(KernelFunction):
+class LaplaceKernel(DistanceKernel):
     """exp(−‖z − z′‖/bandwidth), with the Euclidean distance.
 
     >>> points = torch.tensor([[0.0, 0.0], [3.0, 4.0]])
@@ -108,13 +150,11 @@ class LaplaceKernel(KernelFunction):
     tensor([1.0000, 0.3679])
     """
 
-    shift_invariant: ClassVar[bool] = True
-    bandwidth: float
+    def cancels_under(self, lengths: torch.Tensor) -> torch.Tensor:
+        """The square root divides that rounding by the distance."""
+        return (lengths / (_LOSS * self.bandwidth)).square().minimum(lengths / _LOSS)
 
-    def of_products(
-        self, left: torch.Tensor, right: torch.Tensor, products: torch.Tensor
-    ) -> torch.Tensor:
-        squared = _squared_distances(left, right, products)
+    def of_squares(self, squared: torch.Tensor) -> torch.Tensor:
         return squared.sqrt_().div_(-self.bandwidth).clamp_(min=-200).exp_()
 
 
