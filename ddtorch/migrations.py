@@ -6,6 +6,7 @@ This is the only file that knows them. The files themselves are never rewritten,
 
 from __future__ import annotations
 
+import math
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from functools import cache
 from pathlib import Path
@@ -16,6 +17,14 @@ import numpy as np
 from ddtorch.ids import corrections, trainer_keys
 from ddtorch.ids.points import digest, record
 from ddtorch.lazy import torch
+
+_IMAGE_SHAPES = {
+    "digits": [1, 8, 8],
+    "mnist": [1, 28, 28],
+    "fashion_mnist": [1, 28, 28],
+    "cifar10": [3, 32, 32],
+    "mnist1d": [1, 40],
+}
 
 
 def settings(stored: Mapping[str, Any]) -> dict[str, Any]:
@@ -77,15 +86,29 @@ def part(header: dict[str, Any]) -> dict[str, Any]:
     return {"watched": ""} | header | {"settings": settings(header["settings"])}
 
 
+def _input_shape(saved: Mapping[str, Any]) -> list[int] | None:
+    """Of one sample, for a model that was saved without it. None if nothing in the file says."""
+    keys, state = saved["settings"], saved["state"]
+    first = next(iter(state.get("ensemble", {}).values()), state)
+    # Only a network recorded one, and it is of another size if there were fake inputs.
+    shape = _IMAGE_SHAPES.get(keys["data"]) or first.get("shape")
+    return shape if shape and math.prod(shape) == saved["inputs"] else None
+
+
 def model(saved: dict[str, Any]) -> dict[str, Any]:
     """The content of a file in `models/`."""
     if saved["format_version"] == 1:
         saved = saved | {"revision": 0}
-    return saved | {"settings": settings(saved["settings"])}
+    shape = saved.get("shape") or _input_shape(saved)
+    return saved | {"settings": settings(saved["settings"]), "shape": shape}
 
 
 def module_state(saved: dict[str, Any], prefix: str) -> None:
-    """Change a module's state dict in place. In format 2, a linear one's weights were `blocks`."""
+    """Change a module's state dict in place. In format 2, a linear one's weights were `blocks`,
+    and a kernel machine's features came from its `inverse_root` alone."""
+    if (root := saved.get(f"{prefix}inverse_root")) is not None and f"{prefix}centres" in saved:
+        saved.setdefault(f"{prefix}dropped_modes", root[:, :0])
+        saved.setdefault(f"{prefix}kernel_means", torch.zeros_like(root[:1]))
     count = sum(name.startswith(f"{prefix}blocks.") for name in saved)
     if count and f"{prefix}means" in saved and f"{prefix}blocks.0" in saved:
         blocks = [saved.pop(f"{prefix}blocks.{number}") for number in range(count)]

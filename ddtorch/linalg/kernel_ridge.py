@@ -1,8 +1,9 @@
 """Kernel ridge regression: predict k(z)ᵀα + b, where (K + λI)α = y − b.
 
 `gram` is the (trials, samples, samples) matrix K and `y` is (trials, samples, outputs). The
-intercept b is optional and unpenalised. Modes of K + λI that rounding cannot tell from zero are
-dropped, which at λ = 0 gives the interpolant of least norm.
+intercept b is optional and unpenalised. Modes of K that rounding cannot tell from zero are
+dropped, unless the penalty is so large that they do no harm. At λ = 0 that gives the interpolant
+of least norm. With an intercept, the modes are those of the centred K.
 """
 
 from __future__ import annotations
@@ -12,11 +13,23 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
 from ddtorch.lazy import torch
-from ddtorch.linalg.columns import identity, prefixes
+from ddtorch.linalg.columns import Columns, identity, prefixes
 from ddtorch.linalg.loo import left_out, left_out_with_care
-from ddtorch.linalg.penalties import EIGH_COST
-from ddtorch.linalg.system import EPS, apply, inverse_traces, solve_triangular, squares
+from ddtorch.linalg.path import fit_all
+from ddtorch.linalg.penalties import EIGH_COST, tuned_path
+from ddtorch.linalg.system import (
+    EPS,
+    System,
+    apply,
+    drop_mean,
+    inverse_traces,
+    solve_triangular,
+    squares,
+)
 from ddtorch.linalg.tuning import best_penalty, candidate_penalties
+
+_CLEARANCE = 100  # of the cut-off by K + λI, beyond which no mode is dropped
+_FAR = 1e4  # a sample is far if its k(z, z) is this many times the median
 
 
 @dataclass(frozen=True)
@@ -43,6 +56,82 @@ def _cutoff(diagonal: torch.Tensor) -> torch.Tensor:
     return 4 * EPS * sizes.sqrt() * diagonal.cumsum(1)
 
 
+def _shrinkage(gram: torch.Tensor) -> torch.Tensor:
+    """(trials, samples) factors that bring far samples in, and are 1 for all the others.
+
+    Under a kernel that grows with its inputs, one far sample would otherwise lift the cut-off
+    above the modes of all the rest.
+    """
+    diagonal = gram.diagonal(dim1=1, dim2=2)
+    usual = diagonal.sort(1).values[:, (diagonal.shape[1] - 1) // 2, None]
+    return torch.where((diagonal > _FAR * usual) & (usual > 0), (usual / diagonal).sqrt(), 1)
+
+
+def _modes(
+    gram: torch.Tensor, constant: torch.Tensor | None
+) -> tuple[torch.Tensor, torch.Tensor, torch.Tensor]:
+    """The ascending eigenvalues, the eigenvectors and the (trials, 1) cut-off.
+
+    A (trials, samples, 1) unit vector `constant` is projected out, and is then the last mode.
+    """
+    diagonal = gram.diagonal(dim1=1, dim2=2)
+    if constant is not None:
+        image = gram @ constant
+        lift = constant.mT @ image + (2 * diagonal.sum(1) + 1e-300)[:, None, None]
+        gram = (gram - constant * image.mT).addcmul_(lift * constant - image, constant.mT)
+    values, vectors = torch.linalg.eigh(gram)
+    return values.clamp(min=0), vectors, _cutoff(diagonal)[:, -1:]
+
+
+@dataclass(frozen=True)
+class KernelBasis:
+    """The features k(z, Z) K^(−1/2), on which ridge regression is kernel ridge regression.
+
+    Weights x stand for α = `inverse_root` x. The leading axis of trials may be left out.
+
+    >>> twice = torch.ones(1, 2, 2).double()  # the kernel of a sample and its copy
+    >>> KernelBasis.of(twice).features(twice)[0].round(decimals=4).tolist()
+    [[0.7071, 0.7071], [0.7071, 0.7071]]
+    """
+
+    inverse_root: torch.Tensor  # (trials, samples, samples)
+    dropped_modes: torch.Tensor  # (trials, samples, any): orthonormal columns, and zero ones
+    kernel_means: torch.Tensor  # (trials, 1, samples): taken from k(z, Z), given an intercept
+
+    @staticmethod
+    def of(gram: torch.Tensor, intercept: bool = False) -> KernelBasis:
+        scales = _shrinkage(gram)[..., None]
+        constant = scales / scales.norm(dim=1, keepdim=True)
+        means = intercept * (constant.square().mT @ gram)
+        shrunk = (gram * scales).mul_(scales.mT)
+        values, vectors, cutoff = _modes(shrunk, constant if intercept else None)
+        kept = values > cutoff
+        kept[:, -1] &= not intercept
+        halves = torch.where(kept, values.rsqrt(), 0)[..., None]
+        some = ~kept.all(0)
+        dropped = vectors[..., some] * ~kept[:, None, some]
+        return KernelBasis((vectors @ (halves * vectors.mT)).mul_(scales), dropped, means)
+
+    @staticmethod
+    def holding(gram: torch.Tensor, duals: torch.Tensor) -> tuple[KernelBasis, torch.Tensor]:
+        """A basis that drops nothing, and its weights for any (trials, samples, outputs) α.
+
+        A penalised α has a part in every mode. Those under the cut-off are raised to it.
+        """
+        scales = _shrinkage(gram)[..., None]
+        values, vectors, cutoff = _modes((gram * scales).mul_(scales.mT), None)
+        roots = values.maximum(cutoff).clamp(min=1e-300).sqrt()[..., None]
+        inverse_root = (vectors @ (vectors.mT / roots)).mul_(scales)
+        basis = KernelBasis(inverse_root, vectors[..., :0], torch.zeros_like(gram[:, :1]))
+        return basis, vectors @ (roots * (vectors.mT @ (duals / scales)))
+
+    def features(self, cross: torch.Tensor) -> torch.Tensor:
+        """(trials, rows, samples), from the kernel of those rows with the samples."""
+        raw = (cross - self.kernel_means) @ self.inverse_root
+        # The root magnifies rounding, which in a dropped mode would pass for a feature.
+        return raw - raw @ self.dropped_modes @ self.dropped_modes.mT
+
+
 @dataclass(frozen=True)
 class KernelSpectrum:
     """The eigenpairs of K, which serve every penalty. With an intercept they are those of the
@@ -55,25 +144,18 @@ class KernelSpectrum:
 
     @staticmethod
     def of(gram: torch.Tensor, intercept: bool = False) -> KernelSpectrum:
-        diagonal = gram.diagonal(dim1=1, dim2=2)
-        cutoff, means, samples = _cutoff(diagonal)[:, -1:], None, gram.shape[1]
-        if intercept:  # centre, and lift the constant vector to the top, where it is cut off
+        samples, means, constant = gram.shape[1], None, None
+        if intercept:
             means = gram.mean(1, keepdim=True)
-            lift = (2 * diagonal.mean(1) + 1e-300)[:, None, None]
-            gram = (gram - means).sub_(means.mT - means.mean(2, keepdim=True) - lift)
-        values, vectors = torch.linalg.eigh(gram)
-        modes = samples - intercept
-        return KernelSpectrum(values[:, :modes].clamp(min=0), vectors[..., :modes], means, cutoff)
+            constant = torch.full_like(means.mT, samples**-0.5)
+        (values, vectors, cutoff), modes = _modes(gram, constant), samples - intercept
+        return KernelSpectrum(values[:, :modes], vectors[..., :modes], means, cutoff)
 
     def inverse(self, ridges: torch.Tensor) -> torch.Tensor:
         """1/(e + λ), or 0 for a dropped mode: (trials, modes, fits) for (trials, fits) λ."""
-        shifted = self.values[..., None] + ridges[:, None]
-        return torch.where(shifted > self.cutoff[..., None], 1 / shifted, 0)
-
-    def inverse_root(self) -> torch.Tensor:
-        """The symmetric K^(−1/2), without the dropped modes: (trials, samples, samples)."""
-        halves = self.inverse(torch.zeros_like(self.cutoff)).sqrt()
-        return self.vectors @ (halves * self.vectors.mT)
+        inverse, cutoff = 1 / (self.values[..., None] + ridges[:, None]), self.cutoff[..., None]
+        is_clear = _CLEARANCE * cutoff * inverse.sum(1, keepdim=True) < 1
+        return torch.where(is_clear | (self.values[..., None] > cutoff), inverse, 0)
 
     def fit(self, y: torch.Tensor, ridges: torch.Tensor, loo: bool = False) -> KernelFits:
         """One fit for each of the (trials, fits) penalties."""
@@ -133,7 +215,7 @@ def _nested(
         size = int(failed[failed > 0].min()) - 1
         fewer = [count for count in counts if count <= size]
         return _nested(gram, y, fewer, ridge, intercept, loo) if fewer else None
-    clear = (100 * cutoff * inverse_traces(lower) < 1).all(0).cumprod(0).sum()
+    clear = (_CLEARANCE * cutoff * inverse_traces(lower) < 1).all(0).cumprod(0).sum()
     if not (counts := [count for count in counts if count <= clear]):
         return None
     size = counts[-1]
@@ -162,6 +244,33 @@ def _nested(
         (squares(targets) - ridge * length).clamp(min=0),
         loo_sse,
     )
+
+
+def _on_features(
+    gram: torch.Tensor, y: torch.Tensor, ridges: Sequence[float | None], intercept: bool, loo: bool
+) -> Iterator[KernelFits]:
+    """The fits on all the samples, by least squares on `KernelBasis`. It spans twice as many
+    orders of magnitude as an eigendecomposition of K, which far samples need."""
+    basis, size = KernelBasis.of(gram, intercept), gram.shape[1]
+    features = basis.features(gram)
+    rows, targets = (drop_mean(each) if intercept else each for each in (features, y))
+    system = System(Columns.of(rows), targets, loo, intercept)
+    for position, ridge in enumerate(ridges):
+        penalty = y.new_full((len(y), 1), ridge or 0.0)
+        (fits,) = tuned_path(system, [size]) if ridge is None else fit_all(system, [size], penalty)
+        assert fits.weights is not None
+        duals = apply(basis.inverse_root, fits.weights)
+        fitted = apply(features.mean(1, True), fits.weights) + apply(basis.kernel_means, duals)
+        yield KernelFits(
+            [position],
+            duals,
+            intercept * (y.mean(1, keepdim=True) - fitted[:, 0]),
+            penalty if fits.ridge is None else fits.ridge,
+            torch.full_like(penalty, torch.nan) if fits.rank is None else fits.rank,
+            fits.train_sse,
+            squares(fits.weights),
+            fits.loo_sse,
+        )
 
 
 def kernel_path(
@@ -197,7 +306,12 @@ def kernel_path(
         for position in positions:
             by_count[counts[position]].append(position)
     for count, positions in by_count.items():
-        spectrum, own = KernelSpectrum.of(gram[:, :count, :count], intercept), y[:, :count]
+        block, own = gram[:, :count, :count], y[:, :count]
+        if (_shrinkage(block) < 1).any():
+            for fits in _on_features(block, own, [ridges[j] for j in positions], intercept, loo):
+                yield replace(fits, index=[positions[fits.index[0]]])
+            continue
+        spectrum = KernelSpectrum.of(block, intercept)
         penalties = [
             spectrum.tuned(own) if (ridge := ridges[j]) is None else y.new_full((len(y), 1), ridge)
             for j in positions

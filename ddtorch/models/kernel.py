@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cache
 from typing import TYPE_CHECKING, Any, ClassVar, Literal, NamedTuple
 
 from ddtorch import theory
@@ -13,7 +15,7 @@ from ddtorch.features.kernels import Limit, isotropic_modes, named_kernel
 from ddtorch.features.random import median_bandwidth
 from ddtorch.lazy import torch
 from ddtorch.linalg.columns import Columns
-from ddtorch.linalg.kernel_ridge import KernelSpectrum
+from ddtorch.linalg.kernel_ridge import KernelBasis
 from ddtorch.models.base import Setup, State
 from ddtorch.models.linear import LinearModel
 from ddtorch.scores.losses import LOSSES
@@ -125,6 +127,16 @@ class FiniteKernelModel(KernelModel):
 
 
 @dataclass(frozen=True, kw_only=True)
+class _KernelDesign(Design):
+    """An intercept changes which modes of the kernel are dropped, and so the features."""
+
+    make_centred: Callable[[], Design]
+
+    def with_intercept(self) -> Design:
+        return self.make_centred().with_intercept()
+
+
+@dataclass(frozen=True, kw_only=True)
 class Kernel(KernelModel):
     """Kernel ridge regression: f(z) = k(z, Z)α for the training inputs Z, with (K + λI)α = y.
 
@@ -198,19 +210,30 @@ class Kernel(KernelModel):
     def limit(self, problem: Problem) -> Limit:
         return self._limit(self._fitted(problem))
 
-    def _gram_and_root(self, problem: Problem) -> tuple[torch.Tensor, torch.Tensor]:
+    def _gram_and_basis(
+        self, problem: Problem, intercept: bool
+    ) -> tuple[torch.Tensor, KernelBasis]:
         gram = self.limit(problem).between(problem.inputs.whole(), problem.inputs.whole())
-        return gram, KernelSpectrum.of(gram).inverse_root()
+        return gram, KernelBasis.of(gram, intercept)
 
-    def design(self, problem: Problem, width: int, fakes: int, fakes_last: bool = False) -> Design:
-        """The features k(z, Z) K^(−1/2), on which every solver of linear models works."""
-        gram, root = self._gram_and_root(problem)
+    def _design(self, problem: Problem, intercept: bool) -> Design:
+        @cache  # and not before it is needed: `with_intercept` replaces the design unused
+        def factors() -> tuple[torch.Tensor, KernelBasis]:
+            gram, basis = self._gram_and_basis(problem, intercept)
+            return basis.features(gram), basis
 
         def make_test() -> Columns:
             cross = self.limit(problem).between(problem.test[0], problem.inputs.whole())
-            return Columns.of(cross @ root)
+            return Columns.of(factors()[1].features(cross))
 
-        return Design(problem, Columns.of(gram @ root), problem.targets, make_test)
+        shape = len(problem.targets), problem.inputs.rows, problem.inputs.rows
+        train = Columns(lambda start, stop: factors()[0][..., start:stop], shape)
+        return Design(problem, train, problem.targets, make_test)
+
+    def design(self, problem: Problem, width: int, fakes: int, fakes_last: bool = False) -> Design:
+        """The features k(z, Z) K^(−1/2), on which every solver of linear models works."""
+        plain = self._design(problem, intercept=False)
+        return _KernelDesign(**vars(plain), make_centred=lambda: self._design(problem, True))
 
     def state_of(self, problem: Problem, duals: torch.Tensor, bias: torch.Tensor) -> State:
         """The first trial's model, from its (samples, outputs) α and its (outputs,) intercept."""
@@ -218,13 +241,22 @@ class Kernel(KernelModel):
         return {"kernel": self._fitted(problem), "centres": centres, "duals": duals, "bias": bias}
 
     def export(self, design: Design, width: int, weights: torch.Tensor) -> State:
-        duals = self._gram_and_root(design.problem)[1][0] @ weights[0, :, 0]
-        return self.state_of(design.problem, duals, design.first_bias(weights))
+        basis = self._gram_and_basis(design.problem, design.means is not None)[1]
+        duals = basis.inverse_root[0] @ weights[0, :, 0]
+        state = self.state_of(design.problem, duals, design.first_bias(weights))
+        return state | {"kernel_means": basis.kernel_means[0]}
 
     def predict(self, state: State, inputs: torch.Tensor) -> torch.Tensor:
         limit, blocks = self._limit(state["kernel"]), inputs.split(ROWS_AT_ONCE)
         outputs = [limit.between(rows, state["centres"]) @ state["duals"] for rows in blocks]
-        return LOSSES[self.loss].predictions(torch.cat(outputs) + state["bias"])
+        return LOSSES[self.loss].predictions(torch.cat(outputs) + self._intercept(state))
+
+    @staticmethod
+    def _intercept(state: State) -> torch.Tensor:
+        """A fit on features has its `bias` beside the kernel less its means."""
+        shift = (state["kernel_means"] @ state["duals"])[0] if "kernel_means" in state else 0
+        intercept: torch.Tensor = state["bias"] - shift
+        return intercept
 
     def module(self, problem: Problem, setup: Setup, **training: Any) -> FeatureNet:
         from ddtorch.nn import KernelNet
@@ -238,7 +270,7 @@ class Kernel(KernelModel):
 
         centres, duals = state["centres"], state["duals"]
         net = KernelNet(centres, duals.shape[1], self.kernel, loss=self.loss, **state["kernel"])
-        net.set_weight(net.features(centres) @ duals)
-        net.offset.copy_(state["bias"])
+        net.set_duals(duals)
+        net.offset.copy_(self._intercept(state))
         net.calibrated.fill_(1)
         return net

@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from typing import Any
 
 import torch
 from torch import Tensor
 
 from ddtorch.features.kernels import KERNELS, named_kernel
 from ddtorch.features.random import BANDWIDTH_ROWS, median_bandwidth
-from ddtorch.linalg.kernel_ridge import KernelSpectrum
+from ddtorch.linalg.kernel_ridge import KernelBasis
 from ddtorch.nn.base import Options, training_arguments
 from ddtorch.nn.linear import FeatureNet
 from ddtorch.nn.losses import LossArgument
@@ -24,6 +25,8 @@ class KernelNet(FeatureNet):
     """f(z) = k(z, Z)α, for the training inputs Z. It is a linear model on the features
     k(z, Z) K^(−1/2), where K = k(Z, Z), so the length of `weight` is the kernel's own norm of f.
     Training therefore ends at kernel ridge regression, or at the interpolant of least norm.
+    Modes of K that rounding cannot tell from zero are dropped. With an intercept K is centred,
+    and α sums to zero.
 
     Beside the arguments that `FeatureNet` and `Net` explain:
 
@@ -42,6 +45,8 @@ class KernelNet(FeatureNet):
     centres: Tensor
     origin: Tensor
     inverse_root: Tensor
+    dropped_modes: Tensor
+    kernel_means: Tensor
 
     def __init__(
         self,
@@ -86,10 +91,21 @@ class KernelNet(FeatureNet):
         origin = rows.mean(0) * (kernel == "ntk") if origin is None else origin.cpu().clone()
         self.register_buffer("centres", rows)
         self.register_buffer("origin", origin.to(rows))
-        gram = self.similarities(rows)
-        root = gram if is_shape else KernelSpectrum.of(gram[None]).inverse_root()[0]
-        self.register_buffer("inverse_root", root)
+        if is_shape:  # a checkpoint fills these in
+            blank = rows.new_zeros(1, len(rows), len(rows))
+            self._take(KernelBasis(blank, blank[..., :0], blank[:, :1]))
+        else:
+            self._take(KernelBasis.of(self.similarities(rows)[None], intercept))
         keep_arguments(self, centres=rows.shape, kernel=kernel, bandwidth=bandwidth, bias=bias)
+
+    def _take(self, basis: KernelBasis) -> None:
+        for name, trials in vars(basis).items():
+            self.register_buffer(name, trials[0].clone())
+
+    def _load_from_state_dict(self, saved: dict[str, Tensor], prefix: str, *rest: Any) -> None:
+        if f"{prefix}inverse_root" in saved:  # then this takes the saved shape
+            self.dropped_modes = self.dropped_modes.new_zeros(())
+        super()._load_from_state_dict(saved, prefix, *rest)
 
     def similarities(self, x: Tensor) -> Tensor:
         """k(x, Z): (rows, samples)."""
@@ -97,9 +113,17 @@ class KernelNet(FeatureNet):
         return self.kernel(rows - self.origin, self.centres - self.origin)
 
     def features(self, x: Tensor) -> Tensor:
-        return self.similarities(x) @ self.inverse_root
+        basis = KernelBasis(self.inverse_root, self.dropped_modes, self.kernel_means)
+        return basis.features(self.similarities(x))
 
     @property
     def duals(self) -> Tensor:
         """α: (samples, outputs)."""
         return self.inverse_root @ self.weight
+
+    def set_duals(self, duals: Tensor) -> None:
+        """Become k(z, Z)α + `offset` for this (samples, outputs) α. No mode is dropped then."""
+        basis, weights = KernelBasis.holding(self.similarities(self.centres)[None], duals[None])
+        self._take(basis)
+        self.means.zero_()
+        self.set_weight(weights[0])

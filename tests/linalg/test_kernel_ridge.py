@@ -7,6 +7,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose
 from reference import brute_force_loo, fit_predict, mse
+from scipy.spatial.distance import cdist
 from sklearn.gaussian_process.kernels import RBF, Matern
 
 from ddtorch.features.kernels import GaussianKernel, LaplaceKernel, ReLUKernel, TangentKernel
@@ -27,6 +28,39 @@ def test_distance_kernels_match_scikit_learn_even_far_from_the_origin(shift):
     for ours, theirs in ((GaussianKernel(2), RBF(2)), (LaplaceKernel(2), Matern(2, nu=0.5))):
         matrix = ours(torch.as_tensor(x[:20]), torch.as_tensor(x))
         assert_allclose(matrix, theirs(x[:20] - shift, x - shift), rtol=1e-12)
+
+
+@pytest.mark.parametrize("moved", [1, 15, 29])
+@pytest.mark.parametrize("shift", [30, 1e4, 1e9])
+def test_distance_kernels_keep_their_digits_in_clusters_that_are_far_apart(moved, shift):
+    x = np.random.default_rng(0).standard_normal((2, 30, 3))
+    x[:, 1] = x[:, 0] + 1e-9
+    x[:, :moved] += shift
+    for trial, inputs in enumerate(x):
+        scaled = cdist(x[0], inputs) / 2
+        for kernel, exponent in ((GaussianKernel(2), scaled**2 / 2), (LaplaceKernel(2), scaled)):
+            matrix = kernel(batched(x[0]), torch.as_tensor(x))[trial]
+            assert_allclose(matrix, np.exp(-exponent), rtol=0, atol=1e-13)
+
+
+@pytest.mark.parametrize("intercept", [False, True])
+def test_one_far_sample_does_not_hide_the_modes_of_the_others(intercept):
+    rng = np.random.default_rng(0)
+    A, y, ridges = rng.standard_normal((15, 20)), rng.standard_normal((12, 2)), [0.0, 0.5]
+    A[3] *= 1e7
+    fitted = kernel_path(
+        batched(A[:12] @ A[:12].T), batched(y), [12, 12], ridges, intercept=intercept
+    )
+    for ridge, fits in zip(ridges, fitted, strict=True):
+        # The textbook system, in units that give K a unit diagonal.
+        units = np.r_[1 / np.linalg.norm(A[:12], axis=1), 1][:, None]
+        border = np.full((12, 1), float(intercept))
+        matrix = np.block(
+            [[A[:12] @ A[:12].T + ridge * np.eye(12), border], [border.T, 1 - border[:1]]]
+        )
+        solved = units * np.linalg.solve(units * matrix * units.T, units * np.r_[y, [[0, 0]]])
+        expected = A[12:] @ A[:12].T @ solved[:12] + solved[12]
+        assert_allclose(fits.predict(batched(A[12:] @ A[:12].T))[0, :, 0], expected, atol=1e-7)
 
 
 def test_relu_kernels_are_the_limits_of_wide_layers():

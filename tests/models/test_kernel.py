@@ -8,17 +8,21 @@ import pytest
 import torch
 from numpy.testing import assert_allclose
 from reference import mse
+from scipy.linalg import null_space
+from scipy.spatial.distance import cdist
 from sklearn.gaussian_process.kernels import Matern
 from sklearn.kernel_ridge import KernelRidge
 from torch.utils.data import DataLoader, TensorDataset
 
 from ddtorch import Experiment, InputError, load_model, sweep, theory
-from ddtorch.data import MNIST, Digits, Gaussian, Table
+from ddtorch.data import MNIST, Arrays, Digits, Gaussian, Table, Wave
 from ddtorch.draws import Draws
 from ddtorch.models import NTK, RFF, Frozen, Kernel, Legendre, ReLU
-from ddtorch.solvers import GD, CoCoA, Exact, Predict
+from ddtorch.solvers import GD, SGD, CoCoA, Exact, Predict
 
 DIGITS = Digits(n=40, n_test=60)
+QUIET = {"logger": False, "enable_checkpointing": False, "enable_progress_bar": False}
+ROUTES = [{"solver": Exact()}, {"solver": GD(logs=0)}, {"solver": Exact(), "engine": "lightning"}]
 
 
 def arrays(data):
@@ -80,13 +84,115 @@ def test_a_kernel_module_trains_and_reloads_under_a_stock_trainer(tmp_path):
 
     x, y, x_test, _ = map(torch.as_tensor, arrays(Gaussian(n=8, dim=5, n_test=4)))
     net = KernelNet(x, bandwidth=1.0, ridge=0.5)
-    quiet = {"logger": False, "enable_checkpointing": False, "enable_progress_bar": False}
-    trainer = Trainer(max_epochs=30, enable_model_summary=False, accelerator="cpu", **quiet)
+    trainer = Trainer(max_epochs=30, enable_model_summary=False, accelerator="cpu", **QUIET)
     trainer.fit(net, DataLoader(TensorDataset(x, y), batch_size=8))
     trainer.save_checkpoint(tmp_path / "net.ckpt")
     loaded = KernelNet.load_from_checkpoint(tmp_path / "net.ckpt", map_location="cpu")
     peer = KernelRidge(alpha=0.5, kernel="rbf", gamma=0.5).fit(x.numpy(), y.numpy())
     assert_allclose(loaded(x_test).detach(), peer.predict(x_test.numpy()), atol=1e-6)
+
+
+def truncated_fit(x, y, x_test, bandwidth, ridge, intercept):
+    """The Gaussian kernel's predictions and rank, on the modes above the documented cut-off."""
+    gram, cross = (np.exp(-cdist(z, x, "sqeuclidean") / (2 * bandwidth**2)) for z in (x, x_test))
+    allowed = null_space(np.ones((1, len(x)))) if intercept else np.eye(len(x))
+    values, vectors = np.linalg.eigh(allowed.T @ gram @ allowed)
+    kept = values > 4 * np.finfo(float).eps * len(x) ** 1.5
+    modes = allowed @ vectors[:, kept]
+    duals = modes @ (modes.T @ y / (values[kept, None] + ridge))
+    return cross @ duals + intercept * (y - gram @ duals).mean(0), kept.sum()
+
+
+@pytest.mark.parametrize("intercept", [False, True])
+@pytest.mark.parametrize("ridge", [0, 1e-11, 1e-3])
+def test_a_singular_kernel_has_one_answer(intercept, ridge, tmp_path):
+    data = Wave(n=100)
+    x, y, x_test, y_test = arrays(data)
+    expected, rank = truncated_fit(x, y, x_test, 0.3, ridge, intercept)
+    base = Experiment(model=Kernel(bandwidth=0.3), data=data, ridge=ridge, intercept=intercept)
+    digits = 1e-6 if ridge > 1e-6 else 0.02  # eps · ‖K‖ is a hundredth of the weakest mode
+    for number, route in enumerate(ROUTES):
+        row = sweep(base, **route, out=tmp_path / str(number)).iloc[0]
+        assert row.status == "ok" and (ridge or row["rank"] == rank < 30)
+        fitted = load_model(tmp_path / str(number))
+        saved = fitted.scores(x_test), fitted.module(torch.as_tensor(x_test)).detach().numpy()
+        errors = [row.test_mse, *(mse(each - y_test) for each in saved)]
+        assert_allclose(errors, mse(expected - y_test), rtol=digits)
+
+
+def test_a_restored_module_keeps_the_huge_duals_of_a_nearly_singular_kernel(tmp_path):
+    data = Wave(n=30)
+    rows = sweep(model=Kernel(), data=data, seed=7, out=tmp_path)
+    x_test, y_test = (part[0] for part in data.sample(Draws(7, (0,))).test)
+    error = mse((load_model(tmp_path).module(x_test) - y_test).detach().numpy())
+    assert_allclose(error, rows.test_mse[0], rtol=0.02)
+
+
+@pytest.mark.parametrize("intercept", [False, True])
+@pytest.mark.parametrize("kernel", ["gaussian", "laplace", "relu", "ntk"])
+def test_repeated_rows_are_fitted_as_one_row_with_their_mean_target(kernel, intercept, tmp_path):
+    rng = np.random.default_rng(0)
+    x, y, z = rng.standard_normal((12, 8)), rng.standard_normal((2, 12)), rng.random((9, 8))
+    model = Kernel(kernel=kernel, bandwidth=2.0 if kernel in ("gaussian", "laplace") else None)
+    base = Experiment(model=model, intercept=intercept)
+    sweep(base, data=Arrays(x, y.mean(0), z, z[:, 0]), out=tmp_path / "once")
+    expected = load_model(tmp_path / "once").predict(z)
+    twice = Arrays(np.r_[x, x], y.flatten(), z, z[:, 0])
+    for number, route in enumerate([*ROUTES, {"solver": SGD(epochs=1500, batch_size=24, logs=0)}]):
+        row = sweep(base, data=twice, **route, out=tmp_path / str(number)).iloc[0]
+        assert row["rank"] == 12 - intercept
+        fitted = load_model(tmp_path / str(number))
+        for got in (fitted.predict(z), fitted.module(torch.as_tensor(z)).detach()[:, 0]):
+            assert_allclose(got, expected, atol=1e-3 if number == 3 else 1e-9)
+
+
+@pytest.mark.parametrize("route", ROUTES)
+def test_a_far_row_leaves_the_other_distances_alone(route):
+    rng = np.random.default_rng(0)
+    x, z = rng.random((80, 2)), rng.random((40, 2))
+    y, wanted = np.sin(5 * x[:, :1]), np.sin(5 * z[:, :1])
+    x[0, 0] = 999_999_999
+    rows = sweep(model=Kernel(bandwidth=0.3), data=Arrays(x, y, z, wanted), ridge=1e-3, **route)
+    expected, _ = truncated_fit(x, y, z, 0.3, 1e-3, intercept=False)
+    assert_allclose(rows.test_mse[0], mse(expected - wanted), rtol=1e-6)
+
+
+def test_a_saved_kernel_classifier_with_an_intercept_scores_as_its_row_says(tmp_path):
+    data = Gaussian(n=30, dim=3, n_test=50, task="classification")
+    model = Kernel(loss="cross_entropy")
+    rows = sweep(model=model, data=data, ridge=0.1, intercept=True, out=tmp_path)
+    *_, x_test, y_test = arrays(data)
+    assert_allclose(mse(load_model(tmp_path).scores(x_test) - y_test), rows.test_mse[0], rtol=1e-9)
+
+
+@pytest.mark.parametrize("intercept", [False, True])
+def test_a_singular_kernel_module_trains_and_reloads_under_a_stock_trainer(intercept, tmp_path):
+    from lightning import Trainer
+
+    from ddtorch.nn import KernelNet
+
+    x, y, x_test, y_test = map(torch.as_tensor, parts := arrays(Wave(n=100)))
+    net = KernelNet(x, bandwidth=0.3, intercept=intercept, optimizer="LeapingGD")
+    trainer = Trainer(max_epochs=70, enable_model_summary=False, accelerator="cpu", **QUIET)
+    trainer.fit(net, DataLoader(TensorDataset(x, y), batch_size=100))
+    trainer.save_checkpoint(tmp_path / "net.ckpt")
+    loaded = KernelNet.load_from_checkpoint(tmp_path / "net.ckpt", map_location="cpu")
+    assert torch.equal(loaded(x_test), net(x_test))
+    expected, _ = truncated_fit(*parts[:3], 0.3, 0, intercept)
+    error = mse((loaded(x_test) - y_test).detach().numpy())
+    assert_allclose(error, mse(expected - parts[3]), rtol=0.02)
+
+
+def test_a_state_dict_that_has_only_the_inverse_root_predicts_as_it_did():
+    from ddtorch.nn import KernelNet
+
+    x = torch.as_tensor(arrays(Wave(n=40))[0])
+    saved = KernelNet(x, bandwidth=0.3).state_dict()
+    del saved["dropped_modes"], saved["kernel_means"]
+    saved["layer.weight"] += x
+    net = KernelNet(x, bandwidth=0.3, intercept=True)
+    net.load_state_dict(saved)
+    assert_allclose(net(x).detach(), net.similarities(x) @ saved["inverse_root"] @ x)
 
 
 @pytest.mark.parametrize(("model", "kernel"), [(RFF, "gaussian"), (ReLU, "relu")])
