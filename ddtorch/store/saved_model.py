@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import os
 import shutil
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 from numbers import Real
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -38,6 +39,7 @@ def save_model(point: Point, encoding: dict[str, Any], state: State, out: Path) 
         "revision": corrections.REVISION,
         "settings": point.identity,
         "inputs": point.source.inputs,
+        "shape": list(point.source.input_shape),
         "encoding": encoding,
         "state": on_cpu(state),
     }
@@ -66,6 +68,22 @@ def make_current(out: Path, point: str) -> bool:
     return True
 
 
+def _check_shape(trained: Sequence[int] | None, given: Sequence[int]) -> None:
+    """Rows are flat, or have the training rows' shape. Axes of length 1 move no number."""
+    axes = [size for size in given if size != 1]
+    if trained is not None and len(axes) > 1:
+        require(
+            axes == [size for size in trained if size != 1],
+            f"Each row has shape {tuple(given)}, but the model was trained on {tuple(trained)}. "
+            "Give rows of that shape, or flattened in its order.",
+        )
+
+
+def _check_batch(trained: Sequence[int] | None, module: Net, arguments: tuple[Any, ...]) -> None:
+    for rows in arguments[:1]:
+        _check_shape(trained, rows.shape[1:])
+
+
 @dataclass(frozen=True, repr=False)
 class FittedModel:
     """Predicts from raw rows: a DataFrame, records, a table's path, or an array in column order.
@@ -87,6 +105,7 @@ class FittedModel:
     inputs: int
     encoding: dict[str, Any]
     state: State
+    shape: Sequence[int] | None = None  # of one training row, if it is known
 
     def __repr__(self) -> str:
         width = f"width={self.settings['width']}, " if self.model.has_width else ""
@@ -98,7 +117,9 @@ class FittedModel:
         from ddtorch.nn import Ensemble
 
         first, *others = (self.model.restore(state, self.inputs) for state in self._members)
-        return Ensemble([first, *others]) if others else first
+        module = Ensemble([first, *others]) if others else first
+        module.register_forward_pre_hook(partial(_check_batch, self.shape))
+        return module
 
     @property
     def _members(self) -> list[State]:
@@ -108,6 +129,7 @@ class FittedModel:
     def _encoded(self, rows: Any) -> torch.Tensor:
         if "columns" not in self.encoding:
             if np.ndim(rows) > 2:  # images, say
+                _check_shape(self.shape, np.shape(rows)[1:])
                 rows = (rows if hasattr(rows, "reshape") else np.array(rows)).reshape(len(rows), -1)
             matrix = as_matrix("rows", rows, vector=self.inputs == 1, device="cpu")
             require(
@@ -185,4 +207,5 @@ def load_model(out: str | os.PathLike[str], model: Model | None = None) -> Fitte
         model = kinds[settings["model"]](**stored)
     else:
         model = _as_trained(model, stored, path)
-    return FittedModel(model, settings, saved["inputs"], saved["encoding"], saved["state"])
+    parts = (saved[name] for name in ("inputs", "encoding", "state", "shape"))
+    return FittedModel(model, settings, *parts)
