@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, ClassVar
 
 from ddtorch.engines.base import Engine
@@ -13,7 +13,22 @@ from ddtorch.engines.tasks import Learnt, StagedEngine
 from ddtorch.engines.workspace import Workspace
 from ddtorch.experiment import Point
 from ddtorch.lazy import torch
+from ddtorch.linalg.columns import Columns
 from ddtorch.scores.rows import Outcome
+
+
+def _by_sample(stage: LinearStage) -> LinearStage:
+    """The same problem with a centred row for each sample. The engines' own has one row fewer
+    under an intercept, and each of its rows mixes the samples."""
+    design = stage.design
+    if design.means is None:
+        return stage
+    to_samples, shape = design.system().to_samples, (len(design.y), stage.samples)
+    train = Columns(
+        lambda start, stop: to_samples(design.train.block(start, stop)),
+        (*shape, design.train.count),
+    )
+    return replace(stage, design=replace(design, train=train.hold(), y=stage.targets, means=None))
 
 
 @dataclass(frozen=True)
@@ -30,7 +45,7 @@ class OwnTrainEngine(StagedEngine):
 
     def learn(self, work: Workspace, stage: LinearStage) -> Learnt:
         train, start = stage.lead.solver.train, stage.start  # type: ignore[attr-defined]
-        weights, converged = train(stage)
+        weights, converged = train(_by_sample(stage))
         if weights.shape != start.shape:
             raise ValueError(
                 "train must return (trials, features, fits, outputs) "

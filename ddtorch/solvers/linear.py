@@ -22,7 +22,8 @@ class Stage:
 
     A is `columns.whole()`, (trials, rows, features), and y is `design.y`, (trials, rows, outputs).
     Weights are (trials, features, fits, outputs), with one fit for each point. They and λ refer
-    to the unscaled features, without a model's 1/√p.
+    to the unscaled features, without a model's 1/√p. With an intercept, a user's solver gets the
+    samples' features and targets less their means, and the intercept follows from its weights.
 
     >>> from ddtorch import sweep
     >>> @dataclass(frozen=True, kw_only=True)
