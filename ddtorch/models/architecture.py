@@ -27,7 +27,7 @@ def row_shape(data: Data, fakes: int) -> Shape:
 class Architecture(TrainedModel):
     """v φ(Wz + b) + c with Glorot-uniform weights and zero biases, unless `network` is set."""
 
-    activation: Activation = setting(two_layer.DEFAULT_ACTIVATION, "of the hidden units")
+    activation: Activation = setting(two_layer.DEFAULT_ACTIVATION, "of the built-in hidden units")
     output_scale: float | None = setting(
         None, "α: predict α(f − f₀) and shrink the step to match; large is lazy", above=0
     )
@@ -57,6 +57,12 @@ class Architecture(TrainedModel):
         require(
             self.network is None or "_target_" in self.network,
             "model.network needs a _target_: your factory's name.",
+        )
+        is_factory_alone = self.network is not None and type(self).blank is Architecture.blank
+        require(
+            not is_factory_alone or self.activation == two_layer.DEFAULT_ACTIVATION,
+            f"model.activation={self.activation} does not reach your own network. Remove it, or "
+            "give your factory that argument as model.network.activation.",
         )
         require(setup.params, "The network has no parameters to train.")
 

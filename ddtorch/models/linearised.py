@@ -16,7 +16,7 @@ from ddtorch.models.architecture import Architecture
 from ddtorch.models.base import Setup, State
 from ddtorch.models.kernel import FiniteKernelModel, Sample
 from ddtorch.models.linear import FeatureModel
-from ddtorch.settings import require, setting
+from ddtorch.settings import Options, require, setting
 
 if TYPE_CHECKING:
     from ddtorch.nn import FeatureNet
@@ -144,6 +144,16 @@ class Frozen(FiniteKernelModel, FeatureModel):
     lacks: ClassVar[tuple[str, ...]] = ("tasks",)
 
     activation: Activation = setting(DEFAULT_ACTIVATION, "of the hidden units")
+    # Without this key, a sweep would give it to `mlp` and `ntk`, and compare them with another net.
+    network: Options | None = setting(None, "refused: only the built-in net can be frozen")
+
+    def validate(self) -> None:
+        super().validate()
+        require(
+            self.network is None,
+            "model=frozen is the built-in net's hidden layer, and cannot use model.network. "
+            "Leave frozen out of this sweep, or give your features as a FeatureModel.",
+        )
 
     def default_width(self, data: Data) -> int:
         return 100
