@@ -2,10 +2,12 @@
 
 import numpy as np
 import pytest
+import torch
 from numpy.testing import assert_allclose
 
 from ddtorch import load_results, theory
 from ddtorch.cli.main import CONF
+from ddtorch.draws import Draws
 from ddtorch.sweeps.run import Sweep
 from ddtorch.views import style
 
@@ -388,3 +390,6 @@ def test_the_published_resnets_are_valid_and_fit_one_gpu_together(cli, monkeypat
     (job,) = planned
     assert job.engine.name == "lanes" and job.lead.params == 11_171_146 and job.lead.n == 50_000
     assert job.memory() < 24 * 2**30
+    zeros = torch.eye(10)[[0] * 400_000][None]
+    wrong = 1 - job.lead.source.relabel(Draws(0, (0,)), zeros)[..., 0].mean()
+    assert abs(wrong - 0.15) < 4 * (0.15 * 0.85 / 400_000) ** 0.5

@@ -9,10 +9,11 @@ hydra:
   sweeper:
     params:
       width: 1,2,3,4,5,6,8,10,12,14,16,20,24,32,48,64
-data: {n: 50000, label_noise: 0.15, augment: true}
+# A redrawn label is the right one in a tenth of cases, so a sixth are redrawn to make 15% wrong.
+data: {n: 50000, label_noise: 0.166667, augment: true}
 solver: {optimizer: Adam, lr: 0.0001, epochs: 4000, batch_size: 128, logs: 60}
 plot:
   pdf: true
-  title: "ResNet18s on CIFAR-10 with 15% label noise"
+  title: "ResNet18s on CIFAR-10 with 15% wrong labels"
   y: test_error
   claim: The test error peaks where the nets first fit the training data, and falls again.
