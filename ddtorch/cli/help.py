@@ -35,7 +35,7 @@ trainer.callbacks.early_stopping.patience=3."""
 def built_in(group: str) -> dict[str, type[Settings]]:
     """The class that each YAML file of a group names."""
     return {
-        path.stem: imported(path.read_text().partition("_target_:")[2].split()[0], group)
+        path.stem: imported(path.read_text("utf-8").partition("_target_:")[2].split()[0], group)
         for path in sorted((CONF / group).glob("*.yaml"))
     }
 
@@ -62,7 +62,7 @@ def lightning_choices() -> dict[str, str]:
     """Each ready choice of Trainer arguments, with the comment that its file opens with."""
     return {
         f"{group}={path.stem}": next(
-            line[2:] for line in path.read_text().splitlines() if re.match("# [^@]", line)
+            line[2:] for line in path.read_text("utf-8").splitlines() if re.match("# [^@]", line)
         )
         for group in LIGHTNING_GROUPS
         for path in sorted((CONF / group).glob("*.yaml"))

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import gc
+import io
 import os
 import signal
 import sys
@@ -73,6 +74,8 @@ def run(arguments: list[str]) -> int:
 
 
 def main() -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # as stderr does; cp1252 has no λ
     signal.signal(signal.SIGTERM, _terminate)
     sys.path.append(str(Path.cwd()))  # for the user's own `_target_`
     gc.set_threshold(200_000)  # collections during the big imports cost a fifth of a short run

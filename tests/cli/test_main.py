@@ -10,7 +10,7 @@ import pandas as pd
 import pytest
 import yaml
 from numpy.testing import assert_allclose
-from processes import ROOT, wait_for
+from processes import ROOT, finish, start, wait_for
 from tensorboard.backend.event_processing.plugin_event_accumulator import EventAccumulator
 from tensorboard.util.tensor_util import make_ndarray
 
@@ -191,6 +191,14 @@ def test_help_and_refusals_import_nothing_slow(arguments):
         "matplotlib",
         "sklearn",
     } & set(loaded)
+
+
+@pytest.mark.parametrize("encoding", ["cp1252", "ascii"])
+def test_an_encoding_with_no_greek_still_prints(encoding, tmp_path):
+    env = {"PYTHONIOENCODING": encoding}
+    assert r"\u03bb in" in finish(start("--help", tmp_path, env, encoding=encoding))
+    shown = finish(start("--cfg job", tmp_path / "λ", env, encoding=encoding))  # Hydra prints it
+    assert r"\u03bb" in shown
 
 
 def test_summaries_match_numpy_and_keep_infinities():
