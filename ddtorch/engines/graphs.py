@@ -58,8 +58,8 @@ def _no_collection() -> Iterator[None]:
 
 
 def _keeps_to_tensors(optimizer: Optimizer) -> bool:
-    kind = type(optimizer)
-    return kind.__module__.startswith("torch.optim.") and kind is not torch.optim.LBFGS
+    kind, on_the_host = type(optimizer), (torch.optim.LBFGS, torch.optim.Adagrad)
+    return kind.__module__.startswith("torch.optim.") and kind not in on_the_host
 
 
 @dataclass
@@ -72,8 +72,8 @@ class _Recording:
 class Replayer:
     """Takes training steps, from graphs where the device has them and otherwise plainly.
 
-    A step may change only the optimisers' parameters and state, and `buffers`. LBFGS and
-    optimisers from outside torch are never recorded, since they may decide or count in Python.
+    A step may change only the optimisers' parameters and state, and `buffers`. LBFGS, Adagrad and
+    optimisers from outside torch are never recorded, since they may decide or count on the CPU.
     There is a graph for each shape of the arguments, and all are dropped when a schedule changes
     the optimisers' settings. `replays` counts the steps that a graph took.
 

@@ -3,6 +3,7 @@
 import gc
 import warnings
 from contextlib import nullcontext
+from types import SimpleNamespace
 
 import pytest
 import taped
@@ -11,6 +12,7 @@ from torch.testing import assert_close
 
 from ddtorch.engines import graphs
 from ddtorch.nn.convolutional import FiveLayerCNN
+from ddtorch.optim.plan import Plan
 
 needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
 
@@ -93,6 +95,24 @@ def test_an_optimiser_from_outside_torch_is_never_recorded(device):
     assert graphs.Replayer([Own([torch.zeros(1, device=device)])]).record is None
 
 
+def test_adagrads_step_keeps_decaying(device):
+    """It counts its steps on the CPU, where a graph would leave the count as it was recorded."""
+
+    def make(parameters):
+        return torch.optim.Adagrad(parameters, 0.01, lr_decay=0.5)
+
+    with warnings.catch_warnings(action="error"):
+        step, states = train(device, True, make)
+    assert step.replays == 0
+    assert_close(states, train(device, False, make)[1])
+
+
+@pytest.mark.parametrize("name", ["Adagrad", "RMSprop"])
+def test_no_fused_kernel_is_asked_for_that_a_gpu_may_lack(name):
+    optimizer, _ = Plan(optimizer=name).make([torch.zeros(1)], fused=True)
+    assert not optimizer.defaults.get("fused")
+
+
 @needs_gpu
 @pytest.mark.parametrize("name", ["RMSprop", "NAdam", "AdamW"])
 def test_optimisers_that_count_steps_are_recorded_and_stay_loadable_on_a_cpu(name):
@@ -117,3 +137,23 @@ def test_a_capture_has_its_own_stream_and_no_collection(device, monkeypatch):
     )
     train(device, True)
     assert seen[: seen.index(False)].count("own stream") > 3 and True not in seen and gc.isenabled()
+
+
+def test_the_warm_up_and_the_capture_share_one_stream(monkeypatch):
+    default, seen = torch.cpu.current_stream(), []
+
+    def capture(graph, stream):
+        seen.append(stream)
+        return nullcontext()
+
+    monkeypatch.setattr(torch.cuda, "CUDAGraph", lambda: SimpleNamespace(replay=lambda: None))
+    monkeypatch.setattr(torch.cuda, "graph", capture)
+    monkeypatch.setattr(torch.cuda, "stream", torch.cpu.stream)
+    monkeypatch.setattr(torch.cuda, "current_stream", torch.cpu.current_stream)
+    monkeypatch.setitem(graphs.RECORDERS, "cpu", graphs.RECORDERS["cuda"])
+    replayer = graphs.Replayer([], [torch.zeros(1)])
+    for _ in range(graphs._WARM_UP + 1):
+        replayer.take(lambda: seen.append(torch.cpu.current_stream()))
+    (own,) = set(seen)
+    assert own is not default and torch.cpu.current_stream() is default
+    assert len(seen) == graphs._WARM_UP + 3  # the capture, the step in it, and the plain one
