@@ -7,7 +7,9 @@ import multiprocessing
 import re
 import resource
 import sys
+import tempfile
 from functools import partial
+from pathlib import Path
 
 import numpy as np
 import psutil
@@ -16,6 +18,7 @@ import torch
 from ddtorch import data, models, overlay, solvers
 from ddtorch.sweeps.grid import expand
 from ddtorch.sweeps.plan import plan
+from ddtorch.sweeps.work import Worker
 
 HEADER = ("job", "estimate, MB", "real peak, MB", "estimate / real")
 # Its features are too large to be held, so its peak shows how memory grows with the samples.
@@ -45,6 +48,7 @@ def random(model, solver, n, dim, **keys):
 Exact, GD, SGD, CoCoA, RFF = solvers.Exact, solvers.GD, solvers.SGD, solvers.CoCoA, models.RFF
 CORRELATED = {"data__covariance": "autoregressive"}
 CLASSIFIER = {"model__loss": "cross_entropy"}
+SAVED = {"out": "saved", "ensemble": 30}  # `run` puts a temporary folder in its place
 CASES = {
     THRESHOLD: gaussian(Exact, 7000, 10_000, width=[3500, 7000, 7700, *range(8000, 10_001, 500)]),
     "exact, features held": gaussian(Exact, 2000, 5000, width=range(250, 5001, 250)),
@@ -88,6 +92,9 @@ CASES = {
     "newton": digits(RFF, Exact, 1200, width=6000, ridge=1.0, **CLASSIFIER),
     "cross-entropy by `gd`": digits(RFF, GD, 500, width=20_000, solver__epochs=3, **CLASSIFIER),
     "ensemble": digits(RFF, Exact, 500, width=20_000, ensemble=3),
+    "ensemble, saved": digits(RFF, Exact, 20, width=10_000, **SAVED),
+    "ensemble by `sgd`, saved": digits(RFF, SGD, 20, width=10_000, solver__epochs=1, **SAVED),
+    "ensemble of `mlp`, saved": digits(models.MLP, SGD, 20, width=5000, solver__epochs=1, **SAVED),
     "stack": digits(models.MLP, SGD, 500, width=range(5000, 30_001, 5000), solver__epochs=1),
     "stack, full batch": digits(models.MLP, GD, 1200, width=30_000, solver__epochs=1),
     "loop": digits(models.MLP, GD, 300, width=30_000, solver__epochs=1, solver__optimizer="LBFGS"),
@@ -111,7 +118,9 @@ CASES = {
 
 
 def run(job):
-    overlay.attach(*job.fit()[:2])
+    with tempfile.TemporaryDirectory() as out:
+        worker = Worker(Path(out), keeps_model=True) if job.saves_model else Worker(None)
+        overlay.attach(*worker.fit(job)[:2])
 
 
 def _report(job, connection):

@@ -19,9 +19,10 @@ from ddtorch.linalg.columns import HOLD_LIMIT, column_entries
 from ddtorch.linalg.memory import Footprint
 from ddtorch.linalg.spectrum import SQUARE
 from ddtorch.linalg.system import chunk_size
-from ddtorch.models import LinearModel
+from ddtorch.models import NTK, Kernel, LinearModel
 from ddtorch.models.convolutional import ConvNet
 from ddtorch.models.kernel import pool_size
+from ddtorch.models.trees import Ensemble
 
 _SNAPSHOTS = 20
 _PAIR_TEST_ROWS = 2000
@@ -46,6 +47,26 @@ def data_entries(point: Point, trials: int) -> int:
     one = point.source.memory(whole=not is_read_in_blocks, tested=not point.knows_truth)
     unused = (point.source.test_rows - drawn_test_rows(point.source)) * point.source.inputs
     return point.tasks * trials * (one - unused)
+
+
+def model_entries(point: Point) -> int:
+    """What one fit needs in order to predict. An ensemble has one for each member."""
+    model, source = point.model, point.source
+    if isinstance(model, Ensemble):  # a node has two children, a feature, a threshold and values
+        leaves, trees = model.size(point)
+        return 2 * min(leaves, point.n) * trees * (4 + source.outputs)
+    if isinstance(model, Kernel):
+        return point.n * (source.inputs + source.outputs)
+    if isinstance(model, LinearModel) and not isinstance(model, NTK):
+        return model.memory(point) + point.params * source.outputs
+    return point.params * (1 if isinstance(model, ConvNet) else 2)  # with the initial weights
+
+
+def saved_entries(point: Point, trials: int) -> int:
+    """The model that a job saves, and the features of its trials, which are drawn again for it."""
+    if point.solver.algorithm == "predict":
+        return 0
+    return (point.ensemble + trials) * model_entries(point)
 
 
 @dataclass(frozen=True)
