@@ -60,7 +60,7 @@ class _Bundles:
         if threads := self.threads or int(allowed or 0):
             torch.set_num_threads(threads)
         todo = _unfinished(bundle, Store(self.worker.out), self.worker)  # after a requeue
-        for job in todo:
+        for job in limits.placed(todo):
             try:
                 limits.check([job])
             except InputError as refusal:

@@ -8,14 +8,17 @@ from __future__ import annotations
 import math
 import os
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from importlib import import_module
 from pathlib import Path
 from typing import NamedTuple
 
 import psutil
 
+from ddtorch.engines.choice import engine_for
 from ddtorch.engines.precision import check_precision
 from ddtorch.errors import InputError
+from ddtorch.experiment import Point
 from ddtorch.job import Job
 from ddtorch.lazy import torch
 from ddtorch.settings import require
@@ -94,6 +97,65 @@ def _by_device(jobs: Sequence[Job]) -> dict[str, list[Job]]:
     for job in jobs:
         grouped.setdefault(job.lead.device, []).append(job)
     return grouped
+
+
+def _may_leave_the_gpu(point: Point) -> bool:
+    syncs = point.trainer and point.trainer.get("sync_batchnorm")  # which only GPUs can do
+    return point.device == "auto" and not (point.needs_gpu or syncs)
+
+
+def on_its_device(point: Point) -> Point:
+    """Under `device=auto`, trees go to the CPU, and so does a Trainer that has too few GPUs."""
+    asked = point.trainer.get("devices") if point.trainer else None
+    lacks_gpus = isinstance(asked, int) and 0 < torch.cuda.device_count() < asked
+    if (lacks_gpus or point.solver.algorithm == "grow") and _may_leave_the_gpu(point):
+        return replace(point, device="cpu")
+    return point
+
+
+def _on_cpu(job: Job) -> Job:
+    points = tuple(replace(point, device="cpu") for point in job.points)
+    return replace(job, engine=engine_for(points[-1]), points=points)
+
+
+def _shortfall(job: Job) -> float:
+    """The bytes that a job lacks under its tightest limit. It is negative if the job fits."""
+    return max(_share(job, limit, None) - limit.room for limit in _limits(job.lead.device))
+
+
+def _halves(job: Job) -> list[Job]:
+    if half := len(job.trials) // 2:
+        return [replace(job, trials=own) for own in (job.trials[:half], job.trials[half:])]
+    half = len(job.points) // 2
+    return [replace(job, points=own) for own in (job.points[:half], job.points[half:])]
+
+
+def _placed(job: Job) -> list[Job]:
+    if on_its_device(job.lead).device != job.lead.device:
+        return [_on_cpu(job)]
+    if job.lead.device == "cpu" or not torch.cuda.is_available() or _shortfall(job) <= 0:
+        return [job]
+    if _shortfall(replace(job, points=job.points[-1:], trials=job.trials[:1])) <= 0:
+        return [part for half in _halves(job) for part in _placed(half)]
+    if not _may_leave_the_gpu(job.lead):
+        return [job]
+    moved = _on_cpu(job)
+    try:
+        check_precision(moved.lead)
+    except InputError:
+        return [job]
+    return [min(job, moved, key=_shortfall)]  # if neither holds it, the roomier one refuses it
+
+
+def placed(jobs: Sequence[Job]) -> list[Job]:
+    """The same rows, in jobs that suit this machine's GPU. Give them to `check`.
+
+    A job that is too large for the GPU is halved, if each of its fits would find room alone.
+    Otherwise `device=auto` sends it to the CPU. Those come last, since a group of processes joins
+    on its first job's device.
+    """
+    parts = [part for job in jobs for part in _placed(job)]
+    return sorted(parts, key=lambda job: job.lead.device == "cpu")
 
 
 def check(jobs: Sequence[Job], processes_here: int | None = None) -> None:

@@ -10,6 +10,7 @@ from ddtorch.engines.choice import engine_for
 from ddtorch.engines.workspace import HISTORY_TRIALS
 from ddtorch.experiment import Point
 from ddtorch.job import Job
+from ddtorch.sweeps.limits import on_its_device
 
 _MOST_TRIALS = 1000
 _BATCH_BYTES = 2**31  # trials are not batched past this
@@ -50,14 +51,15 @@ def _trials_per_job(engine: Engine, group: Sequence[Point]) -> int:
 
 def plan(points: Sequence[Point]) -> list[Job]:
     """The same points always give the same jobs, so a resumed sweep repeats its arithmetic."""
-    jobs = []
+    jobs, saves_model = [], len(points) == 1 and bool(points[0].out)
     for engine, group in _groups(points):
         lead = group[-1]
-        engine.check(lead)
+        engine.check(on_its_device(lead))
         size = _trials_per_job(engine, group)
         # Only the first few trials log training curves; they get a job of their own.
         logged = min(HISTORY_TRIALS, lead.trials) if engine.keeps_history else 0
         for start, stop in ((0, logged), (logged, lead.trials)):
             for low in range(start, stop, size):
-                jobs.append(Job(engine, tuple(group), tuple(range(low, min(low + size, stop)))))
+                trials = tuple(range(low, min(low + size, stop)))
+                jobs.append(Job(engine, tuple(group), trials, saves_model))
     return jobs

@@ -6,9 +6,14 @@ from types import SimpleNamespace
 import psutil
 import pytest
 import torch
+from numpy.testing import assert_allclose
 
-from ddtorch import Experiment, InputError, ranks
+from ddtorch import Experiment, InputError, ranks, sweep
+from ddtorch.data import Digits
+from ddtorch.models import CNN, MLP, RFF, Forest
+from ddtorch.solvers import SGD, Exact
 from ddtorch.sweeps import limits
+from ddtorch.sweeps.plan import plan
 
 GB = 2**30
 
@@ -101,3 +106,62 @@ def test_the_gpus_memory_holds_for_the_ranks_that_share_it(machine, monkeypatch)
 def test_ranks_that_share_a_gpu_do_not_use_nccl():
     assert [ranks.backend(gpus, 2) for gpus in (0, 1)] == ["gloo", "gloo"]
     assert "cuda:nccl" in ranks.backend(2, 2)
+
+
+@pytest.fixture
+def gpu(machine, monkeypatch):
+    """One GPU, of 1 MB until a test says otherwise. It only answers questions."""
+    card = SimpleNamespace(name="Card", total_memory=2**20)
+    for name, value in {"is_available": True, "device_count": 1, "current_device": 0}.items():
+        monkeypatch.setattr(torch.cuda, name, lambda value=value: value)
+    monkeypatch.setattr(torch.cuda, "get_device_properties", lambda index: card)
+    return card
+
+
+def planned(widths=(4,), **keys):
+    return plan([Experiment(width=width, **keys).resolve() for width in widths])
+
+
+def devices(jobs):
+    return [job.lead.device for job in limits.placed(jobs)]
+
+
+@pytest.mark.parametrize(("model", "solver"), [(Forest(), None), (RFF(), Exact())])
+def test_what_the_gpu_cannot_hold_runs_on_the_cpu(gpu, model, solver):
+    experiment = Experiment(model=model, solver=solver, data=Digits(n=20, n_test=20))
+    rows, expected = (sweep(experiment, width=[2, 8], device=each) for each in ("auto", "cpu"))
+    assert set(rows.status) == {"ok"} and rows.point.equals(expected.point)
+    assert_allclose(rows.test_mse, expected.test_mse, rtol=1e-12)
+    with pytest.raises(InputError, match=r"the GPU \(Card\) leaves"):
+        sweep(experiment, width=2, device="cuda")
+
+
+def test_only_what_needs_the_cpu_goes_there(gpu):
+    gpu.total_memory = GB
+    small, large, vast = (planned([10**power], model=RFF(), solver=SGD()) for power in (2, 6, 8))
+    assert devices([*large, *planned(model=Forest()), *small]) == ["auto", "cpu", "cpu"]
+    limits.check(limits.placed(large))
+    with pytest.raises(InputError, match="the machine leaves"):
+        limits.check(limits.placed(vast))
+
+
+def test_nets_that_fit_the_gpu_one_by_one_stay_on_it(gpu):
+    (together,), (widest,) = (planned(widths, model=CNN()) for widths in (range(30, 38), [37]))
+    gpu.total_memory = 3 * widest.memory()
+    assert together.memory() > gpu.total_memory
+    parts = limits.placed([together])
+    limits.check(parts)
+    assert tuple(point for part in parts for point in part.points) == together.points
+    gpu.total_memory = widest.memory() - 1
+    assert [job.engine.name for job in limits.placed([widest])] == ["loop"]
+
+
+def test_ddp_with_too_few_gpus_runs_on_the_cpu(gpu, monkeypatch):
+    gpu.total_memory = GB
+    keys = {"model": MLP(), "trainer": {"strategy": "ddp", "devices": 2}}
+    jobs = planned(**keys)
+    assert devices(jobs) == ["cpu"]
+    with pytest.raises(InputError, match="Lightning refuses"):
+        planned(**keys, device="cuda")
+    monkeypatch.setattr(torch.cuda, "device_count", lambda: 2)
+    assert devices(jobs) == ["auto"]  # as on a cluster's worker that has enough
