@@ -102,14 +102,13 @@ def checked_archive(path: Path, mend: str) -> Iterator[BinaryIO]:
 
 
 def on_cpu(value: Any) -> Any:
-    """Compact CPU copies: saving a view would write all the memory behind it."""
+    """Compact CPU tensors. A view is copied, since saving it would write the memory behind it."""
     if isinstance(value, dict):
         return {key: on_cpu(item) for key, item in value.items()}
-    return (
-        value.detach().cpu().clone(memory_format=torch.contiguous_format)
-        if torch.is_tensor(value)
-        else value
-    )
+    if not torch.is_tensor(value):
+        return value
+    tensor = value.detach().cpu().contiguous()
+    return tensor.clone() if tensor.untyped_storage().nbytes() > tensor.nbytes else tensor
 
 
 def save_tensors(content: dict[str, Any], path: Path) -> None:

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 from ddtorch.engines.base import Engine
 from ddtorch.engines.choice import engine_for
-from ddtorch.engines.memory import data_entries, overlay_entries
+from ddtorch.engines.memory import data_entries, overlay_entries, saved_entries
 from ddtorch.engines.workspace import OnCurve, Workspace, batch_id
 from ddtorch.errors import InputError
 from ddtorch.experiment import Point
@@ -21,7 +21,7 @@ from ddtorch.scores.rows import Rows
 
 # The keys that can make a job large. Not every data set has them all.
 _SIZE_KEYS = (
-    *("width", "fake_features", "pool", "tasks"),
+    *("width", "fake_features", "pool", "tasks", "ensemble"),
     *("data.dim", "data.targets", "data.n_test", "data.n"),
     *("solver.batch_size", "solver.processes"),
 )
@@ -52,6 +52,7 @@ class Job:
     engine: Engine
     points: tuple[Point, ...]
     trials: tuple[int, ...]
+    saves_model: bool = False  # whether the first trial's model is to be held and written
 
     @staticmethod
     def alone(point: Point, trial: int = 0) -> Job:
@@ -92,7 +93,8 @@ class Job:
         trials = len(self.trials)
         fitting = self.engine.memory(self.points, trials)
         data = self.processes * data_entries(self.lead, trials)
-        return data + max(fitting, overlay_entries(self.points, trials, fitting))
+        saved = saved_entries(self.lead, trials) if self.saves_model and 0 in self.trials else 0
+        return data + saved + max(fitting, overlay_entries(self.points, trials, fitting))
 
     def memory(self) -> int:
         """An estimate of the bytes that it needs at its peak, in all its processes together.

@@ -283,7 +283,7 @@ def as_data(value: Any, **options: Any) -> Data:
         share = options.get("test_share", Arrays.test_share) * ("test" not in readers)
         needed = max(math.ceil(needed / (1 - share)) + 1, _NAMING_ROWS)
     train = readers["train"].within_limit(needed)
-    arrays = dict(zip("xy", train.read(), strict=True))
+    arrays: dict[str, Any] = dict(zip("xy", train.read(), strict=True))
     for split in readers.keys() - {"train"}:
         arrays[f"x_{split}"], arrays[f"y_{split}"] = readers[split].within_limit(None).read()
     reading = Reading(

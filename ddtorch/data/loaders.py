@@ -67,7 +67,7 @@ def _sampled(loader: Any) -> tuple[np.ndarray, np.ndarray | None]:
             {"sampler": sampler} if loader.batch_size else {"batch_sampler": loader.batch_sampler}
         )
         with seeded():
-            drawn = torch.cat(list(utils.DataLoader(everything, **order))).numpy()
+            drawn = torch.cat(list(utils.DataLoader(everything, **order))).numpy()  # type: ignore[arg-type]
         _, first, counts = np.unique(drawn, return_index=True, return_counts=True)
         rows, weights = drawn[np.sort(first)], counts[np.argsort(first)].astype(float)
     return rows, None if np.ptp(weights) == 0 else weights

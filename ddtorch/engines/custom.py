@@ -76,7 +76,7 @@ class OwnFitEngine(Engine):
         return point.solver.algorithm == "fit"
 
     def fit(self, work: Workspace) -> Iterator[Outcome]:
-        assignment = _Assignment(work.points, work.trials)
+        assignment = _Assignment(work.points, work.trials, _problems=work._problems)
         work.lead.solver.fit(assignment)
         if not assignment.outcomes:
             raise ValueError("fit must call job.record(index, scores) for its points.")

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import copy
+import gc
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -16,6 +17,7 @@ from ddtorch.draws import Draws
 from ddtorch.engines.base import Engine, checked
 from ddtorch.engines.checkpoints import Checkpoint
 from ddtorch.engines.curve import Curve
+from ddtorch.engines.memory import model_entries
 from ddtorch.engines.workspace import Workspace
 from ddtorch.experiment import Point
 from ddtorch.files import on_cpu
@@ -25,6 +27,7 @@ from ddtorch.scores.predictions import errors
 from ddtorch.scores.rows import Outcome
 from ddtorch.scores.weights import WEIGHT_SCORES
 
+_WORTH_COLLECTING = 2**19  # entries in one member, of which there may be thousands
 # Scores of single members that describe the ensemble too.
 _COMBINED: dict[str, Callable[[list[float]], Any]] = {
     **dict.fromkeys((*WEIGHT_SCORES, "ridge_value", "step_size", "best_epoch"), np.mean),
@@ -88,7 +91,9 @@ class EnsembleEngine(Engine):
         return 2 * len(points) * (lead.n + lead.source.test_rows) * lead.source.outputs
 
     def memory(self, points: Sequence[Point], trials: int) -> int:
-        return self.member.memory(points, trials) + trials * self._predictions(points)
+        """Each member predicts through its model, which is dropped unless it is to be saved."""
+        own = self._predictions(points) + 2 * model_entries(points[-1])
+        return self.member.memory(points, trials) + trials * own
 
     def batches_trials(self, point: Point) -> bool:
         return False
@@ -109,6 +114,9 @@ class EnsembleEngine(Engine):
             outcomes.append(replace(outcome, model=None))
             if work.keeps_model:
                 states.append(state)
+            del outcome, state  # or the next member would be fitted beside this one
+            if self.name == "lightning" and self.memory(work.points, 1) > _WORTH_COLLECTING:
+                gc.collect()  # a Trainer and all that it holds refer to each other
         scores: dict[str, Any] = {
             name: combine([float(outcome.scores[name]) for outcome in outcomes])
             for name, combine in _COMBINED.items()

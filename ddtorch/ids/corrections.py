@@ -234,6 +234,20 @@ def _trainer_keys_were_mishandled(keys: Keys) -> bool:
     return has_state or decays or ("trainer.devices" in keys and keys["model"] in ("cnn", "resnet"))
 
 
+def _kernel_on_features(keys: Keys) -> bool:
+    """Whether a kernel is fitted through its features, as by all but `exact` on least squares."""
+    if keys.get("model") != "kernel":
+        return False
+    return keys["solver"] != "exact" or "trainer" in keys or keys["model.loss"] != "squared"
+
+
+def _kernel_lost_its_digits(keys: Keys, rows: Rows) -> bool:
+    """On features, on the user's data, which may have far rows, or under a tiny penalty."""
+    ridge = rows.get("ridge_value", np.zeros(1))
+    is_tiny = ((ridge > 0) & (ridge < 1e-11 * keys["n"] ** 2.5)).any()
+    return bool(_kernel_on_features(keys) or "data.content" in keys or is_tiny)
+
+
 def trained_otherwise(keys: Keys, rows: Rows) -> bool:
     """Whether a fit that format 2 began kept its id, although it now takes other steps."""
     is_cut = _picks_its_step(keys, of_network=True) and _network_step_is_cut(keys, rows)
@@ -279,6 +293,20 @@ CORRECTIONS = (
         "an end for separable classes",
         _is_endless_classifier,
         lambda keys, rows: (rows.get("train_error", np.zeros(1)) == 0).any(),
+    ),
+    Correction(
+        "kernel features with an intercept",
+        lambda keys: _kernel_on_features(keys) and keys["intercept"],
+    ),
+    Correction(
+        "singular kernels and far rows",
+        lambda keys: keys.get("model") == "kernel" or keys.get("model.kernel_limit"),
+        _kernel_lost_its_digits,
+    ),
+    Correction(
+        "samples for a user's solver",
+        lambda keys: "solver.code" in keys and keys["intercept"],
+        lambda keys, rows: True,
     ),
 )
 _BY_NAME = 9  # the first corrections know a model, data set or solver only by its name

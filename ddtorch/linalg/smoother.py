@@ -71,6 +71,6 @@ class Smoother:
         if descent is not None:
             size, steps = (value[:, None] for value in descent)
             gain = size * repeated_steps(size * shifted, steps)
-        gain = torch.where((shifted > self.cutoff) & (self.squares > 0), gain, 0)
+        gain = torch.where(self.squares > self.cutoff, gain, 0)
         train, test = (self.squares * gain).square().sum(1), (self.reach * gain**2).sum(1)
         return train + self.intercept, test + self.intercept

@@ -5,6 +5,7 @@ from __future__ import annotations
 import platform
 import shlex
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from importlib.metadata import version
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -19,6 +20,7 @@ from ddtorch.lazy import pd
 from ddtorch.store.folder import locked, own_file, tidy
 from ddtorch.store.results import Store, write_csv
 from ddtorch.store.saved_model import has_model, make_current
+from ddtorch.sweeps import limits
 from ddtorch.sweeps.work import Worker
 from ddtorch.version import __version__
 from ddtorch.views.curves import Curves
@@ -158,7 +160,8 @@ class Publisher:
             if point.id in preferred and not has_model(
                 self.out, point.id, self.store.revision(point.id)
             ):
-                Worker(self.out, keeps_model=True).fit(Job.alone(point))
+                (job,) = limits.placed([replace(Job.alone(point), saves_model=True)])
+                Worker(self.out, keeps_model=True).fit(job)
         lines += verdicts
         if lead.plot.claim:
             lines.append(report.expected(lead.plot.claim))

@@ -78,12 +78,13 @@ class Sweep:
         """
         self._account_for_data()
         self.search()
-        worker = Worker(self.out, keeps_model=len(self.points) == 1 and self.out is not None)
+        worker = Worker(self.out, keeps_model=self.jobs[0].saves_model)
         size = processes.launched_ranks()
         if size == 1 or any(point.solver.process_count != size for point in self.points):
             store = Store(self.out)
             todo = self._missing(done_rows(store, self.points, self.out))
             if not remote:
+                todo = limits.placed(todo)
                 limits.check(todo)
             return self._collect(store, todo, worker, execute if remote else with_ranks(execute))
         limits.check(self.jobs, processes.launched_ranks_here())
