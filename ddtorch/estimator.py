@@ -15,7 +15,8 @@ from sklearn.utils import check_random_state
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from ddtorch.data import Data, Problem
-from ddtorch.data.tables.scaling import is_copy, scaling, standardised
+from ddtorch.data.tables.copies import originals, with_copies
+from ddtorch.data.tables.scaling import scaling, standardised
 from ddtorch.draws import Draws
 from ddtorch.linalg.columns import Columns
 from ddtorch.models import RFF, FeatureModel, Linear, ReLU
@@ -60,8 +61,8 @@ class _Candidates(Settings):
 class RidgeWidthCV(MultiOutputMixin, RegressorMixin, BaseEstimator):
     """Ridge regression on the inputs or on random features, chosen by leave-one-out.
 
-    Inputs are standardised, and copies of a row count once. The intercept is unpenalised, and
-    refitted for each left-out row.
+    Inputs are standardised, and a row is left out together with its copies. The intercept is
+    unpenalised, and refitted for each left-out row.
 
     Parameters
     ----------
@@ -114,8 +115,6 @@ class RidgeWidthCV(MultiOutputMixin, RegressorMixin, BaseEstimator):
             f'widths must be at most the {X.shape[1]} inputs for model="linear".',
         )
         self.single_output_, y = y.ndim == 1, np.asarray(y, float).reshape(len(X), -1)
-        distinct = ~is_copy(np.hstack([X, y]))
-        X, y = X[distinct], y[distinct]
         self.scaling_ = scaling(X)
         inputs, targets = torch.tensor(standardised(X, self.scaling_)[None]), torch.tensor(y[None])
         problem = Problem(
@@ -125,6 +124,7 @@ class RidgeWidthCV(MultiOutputMixin, RegressorMixin, BaseEstimator):
             targets,
             lambda: (inputs[:, :0], targets[:, :0]),
         )
+        problem = with_copies(problem, originals(np.hstack([X, y]), X.shape[1]))
         found = ModelSearch.run(problem, _MODELS[self.model], given.widths, given.ridges)
         best = found.choice.best
         self.model_, self.width_ = found.model(best), best.width

@@ -106,7 +106,7 @@ def is_quick(rows: int, width: int) -> bool:
 class Search:
     """Fits to (rows, inputs) `inputs` and (rows, outputs) `targets`, one-hot if `classes`.
 
-    With `ridges`, only those penalties are tried.
+    With `ridges`, only those penalties are tried. `counts` says how often each row occurs.
 
     >>> x = torch.linspace(-2, 2, 50).double()[:, None]
     >>> line = Family("line", lambda x, width, _: x, [1])
@@ -119,6 +119,7 @@ class Search:
     targets: torch.Tensor
     classes: bool = False
     ridges: Sequence[float] | None = None
+    counts: torch.Tensor | None = None
 
     def fit(self, family: Family, width: int, bandwidth: float | None, rows: int = 0) -> Fit:
         """One factorisation and its best penalty: on all the rows, or on about `rows` of them."""
@@ -126,7 +127,8 @@ class Search:
         # Sorted or periodic files are common, so a part of the rows is drawn at random.
         part = np.random.default_rng(0).permutation(len(self.inputs))[::stride]
         inputs, targets = (x[part] if stride > 1 else x for x in (self.inputs, self.targets))
-        path = PenaltyPath(family.columns(inputs, width, bandwidth), targets, self.ridges)
+        counts = self.counts[part] if self.counts is not None and stride > 1 else self.counts
+        path = PenaltyPath(family.columns(inputs, width, bandwidth), targets, self.ridges, counts)
         losses = path.losses()
         best = self._best_penalty(losses)
         curve = {

@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from ddtorch.data import Problem
+from ddtorch.data.tables.copies import ProblemWithCopies
 from ddtorch.lazy import torch
 from ddtorch.models import RFF, FeatureModel, Linear, ReLU
 from ddtorch.models.base import State
@@ -63,7 +64,11 @@ class ModelSearch:
 
         families = {family(model): model for model in models}
         inputs, targets = problem.inputs.whole()[0], problem.targets[0]
-        search = Search(inputs, targets, problem.data.has_classes, ridges)
+        counts = None
+        if isinstance(problem, ProblemWithCopies):
+            firsts, counts = problem.distinct()
+            inputs, targets = inputs[firsts], targets[firsts]
+        search = Search(inputs, targets, problem.data.has_classes, ridges, counts)
         return ModelSearch(problem, search, search.choose(list(families)), families)
 
     def model(self, fit: Fit) -> FeatureModel:

@@ -13,10 +13,10 @@ import numpy as np
 from ddtorch.data.tables import columns as kinds
 from ddtorch.data.tables.cells import GAP_MARKS, as_numbers, as_text, folded
 from ddtorch.data.tables.columns import Column, Questions, find_columns
+from ddtorch.data.tables.copies import originals, unlikely_repeats
 from ddtorch.data.tables.encoding import UNSEEN, aligned, typed
 from ddtorch.data.tables.files import read_table
 from ddtorch.data.tables.layout import Hints, Sheet
-from ddtorch.data.tables.scaling import is_copy
 from ddtorch.lazy import pd
 from ddtorch.settings import require
 
@@ -31,12 +31,14 @@ class Request:
     target: tuple[str, ...]
     drop: tuple[str, ...]
     categories: tuple[str, ...]
+    numbers: tuple[str, ...]
     gap_marks: tuple[str, ...]
     task: str
     missing: str
     repeats: str
     header: bool | None
     decimal: str | None
+    dates: str | None
     sheet: str | None
     encoding: str | None
 
@@ -53,22 +55,27 @@ class Content:
     fingerprint: str
     account: list[str]  # what was read, in lines for the user
     rows_left_out: int
-    copies_left_out: int
+    originals: np.ndarray  # for each row, the first of its true copies, or itself
+    in_test_file: np.ndarray  # whether each row has a true copy there
 
 
 def _describe(
     sheet: Sheet, request: Request, marks: Sequence[str], questions: Questions
-) -> tuple[list[Column], list[Column]]:
-    """The input columns and the target columns. One that raises a question is left out."""
+) -> tuple[list[Column], list[Column], list[str]]:
+    """The input columns, the target columns, and the names of those that number the rows.
+
+    A column that raises a question is left out.
+    """
     frame, names = sheet.frame, list(sheet.frame.columns)
     wanted = request.target or tuple(filter(None, [sheet.usual_target]))
     require(wanted, f"Set data.target=COLUMN, or -1 for the last. {kinds.listing(names)}")
-    targets, dropped, declared = (
+    targets, dropped, declared, kept = (
         find_columns(names, given, f"data.{key}", by_position=True)
         for key, given in (
             ("target", wanted),
             ("drop", request.drop),
             ("categories", request.categories),
+            ("numbers", request.numbers),
         )
     )
     require(
@@ -77,13 +84,17 @@ def _describe(
     )
     skipped, inputs = {*targets, *dropped}, []
     require(len(skipped) < len(names), "The table has no column left to predict from.")
-    for name, dtype in zip(names, frame.dtypes, strict=True):
-        if name in skipped:
-            continue
-        if name not in declared and (
-            dtype.kind in "iuf" or kinds.holds_numbers(frame[name], marks)
-        ):
-            inputs.append({"name": name})
+
+    def quantity(name: str) -> Column | None:
+        return kinds.as_quantity(frame[name], sheet.decimal, marks, request.dates)
+
+    others = [name for name in names if name not in skipped]
+    counters = [n for n in others if n not in (*declared, *kept) and kinds.numbers_rows(frame, n)]
+    if counters == others:  # then it is a series, such as y against t
+        counters = []
+    for name in (name for name in others if name not in counters):
+        if name not in declared and (column := quantity(name)):
+            inputs.append(column)
             continue
         asks = None if name in declared else questions
         if found := kinds.categories_of(as_text(frame[name], marks), asks, is_target=False):
@@ -92,18 +103,23 @@ def _describe(
     name, cells = targets[0], frame[targets[0]]
     forced = name in declared or request.task == "classification"
     if len(targets) > 1 or (request.task == "regression" and not forced):
-        return inputs, [{"name": name} for name in targets]
-    if not forced and kinds.holds_numbers(cells, marks):
-        values, _ = as_numbers(cells, sheet.decimal, marks)
-        if not kinds.is_classification(values, questions):
-            return inputs, [{"name": name}]
+        return inputs, [quantity(name) or {"name": name} for name in targets], counters
+    column = None if forced else quantity(name)
+    if column and (
+        len(column) > 1  # amounts and dates are no classes
+        or not kinds.is_classification(as_numbers(cells, sheet.decimal, marks)[0], questions)
+    ):
+        return inputs, [column], counters
     # Naming the target among the categories keeps a class that is called NA.
     usual = () if name in declared else GAP_MARKS
     text = as_text(cells, (*marks, *usual))
     found = kinds.categories_of(text, None if forced else questions, is_target=True)
-    if not forced and kinds.holds_numbers(cells, marks) and len(found) > 2:
-        return inputs, [{"name": name}]  # two numbers and a word, which is asked about later
-    return inputs, [{"name": name, "categories": found, "gap_marks": usual}] if found else []
+    if column and len(found) > 2:
+        return inputs, [column], counters  # two numbers and a word, which is asked about later
+    classes = [{"name": name, "categories": found, "gap_marks": usual}] if found else []
+    if not found and not forced:  # its gaps belong in the same message
+        classes = [{"name": name, "categories": sorted(text.dropna().unique()), "gap_marks": usual}]
+    return inputs, classes, counters
 
 
 def _values(
@@ -124,8 +140,11 @@ def _values(
             rows = ", ".join(map(str, values.index[notes]))
             questions.ask(f"Row {rows} has no numbers, like a row of units or a note. Delete it.")
             return _values(frame[~notes], decimal, inputs, targets, request, questions)
-    for name, cells in wrong.items():
-        kinds.ask_about_words(frame[name], cells, decimal, questions, is_target=name in names)
+    for column in inputs + targets:
+        if (name := column["name"]) in wrong:
+            kinds.ask_about_words(
+                frame, column, wrong[name], decimal, questions, is_target=name in names
+            )
     for name in (column["name"] for column in targets if "categories" in column):
         if len(unseen := frame[name][values[name] == UNSEEN]):
             questions.ask(
@@ -146,7 +165,9 @@ def _values(
     return values
 
 
-def _columns_account(sheet: Sheet, inputs: list[Column], targets: list[Column]) -> list[str]:
+def _columns_account(
+    sheet: Sheet, inputs: list[Column], targets: list[Column], counters: list[str]
+) -> list[str]:
     def short(name: str) -> str:
         return name if len(name) <= 30 else f"{name:.29}…"
 
@@ -154,39 +175,46 @@ def _columns_account(sheet: Sheet, inputs: list[Column], targets: list[Column]) 
         more = f" and {len(names) - _MOST_NAMES:,} more" * (len(names) > _MOST_NAMES)
         return ", ".join(names[:_MOST_NAMES]) + more
 
-    used = {column["name"] for column in inputs + targets}
+    def form(column: Column) -> str:
+        if "dates" in column:
+            return f"days from 1970, {column['dates'] or ''}".strip(", ").replace("_", " ")
+        return "100% is 1" if column.get("unit") == "%" else column.get("unit", "").upper()
+
+    used = {*counters, *(column["name"] for column in inputs + targets)}
     classes = targets[0].get("categories")
     groups = {
         "target": [
-            f"{short(column['name'])} ({f'{len(classes)} classes' if classes else 'numbers'})"
+            f"{short(column['name'])} ({f'{len(classes)} classes' if classes else form(column) or 'numbers'})"
             for column in targets
         ],
-        "numbers": [short(c["name"]) for c in inputs if "categories" not in c],
+        "numbers": [
+            short(c["name"]) + f" ({form(c)})" * bool(form(c))
+            for c in inputs
+            if "categories" not in c
+        ],
         "categories": [
             f"{short(c['name'])} ({len(c['categories'])})" for c in inputs if "categories" in c
         ],
         "left out": ["the row names"] * sheet.skipped_row_names
         + [short(name) for name in sheet.frame.columns if name not in used],
+        "set aside as row numbers, unless named in data.numbers": list(map(short, counters)),
     }
     return [f"  {kind}: {listed(names)}" for kind, names in groups.items() if names]
 
 
 def _kept(
-    values: pd.DataFrame, targets: list[Column], request: Request, file: str, *, is_test: bool
-) -> tuple[np.ndarray, np.ndarray, str]:
-    """The rows without those that gaps rule out, which of them are copies, and a line on both."""
+    values: pd.DataFrame, targets: list[Column], request: Request, file: str
+) -> tuple[np.ndarray, str]:
+    """The rows without those that gaps rule out, and a line that says so."""
     names = [column["name"] for column in targets]
     rows = values.dropna(subset=names if request.missing == "fill" else None).to_numpy()
     require(len(rows), f"Every row of {file} has a missing value.")
-    counts_once = request.repeats == "once" and not is_test
-    copies = is_copy(rows) if counts_once else np.zeros(len(rows), bool)
     events = {
         "dropped for gaps": len(values) - len(rows),
-        "copies of another row, which count once": copies.sum(),
-        "kept with gaps filled": np.isnan(rows[~copies]).any(1).sum(),
+        "kept with gaps filled": np.isnan(rows).any(1).sum(),
     }
     notes = "".join(f"; {event}: {count:,}" for event, count in events.items() if count)
-    return rows, copies, f"Read {file}: kept {(~copies).sum():,} of {len(values):,} rows{notes}"
+    return rows, f"Read {file}: kept {len(rows):,} of {len(values):,} rows{notes}"
 
 
 def load(request: Request, path: Path, test_path: Path | None) -> Content:
@@ -200,7 +228,7 @@ def load(request: Request, path: Path, test_path: Path | None) -> Content:
     sheet = read_table(path, hints)
     given = {key: getattr(request, key) for key in ("drop", "categories", "gap_marks")}
     questions = Questions(given)
-    inputs, targets = _describe(sheet, request, marks, questions)
+    inputs, targets, counters = _describe(sheet, request, marks, questions)
     columns, names = inputs + targets, list(sheet.frame.columns)
     values = _values(sheet.frame, sheet.decimal, inputs, targets, request, questions)
     test_values = None
@@ -218,7 +246,11 @@ def load(request: Request, path: Path, test_path: Path | None) -> Content:
     questions.raise_any(path.name)
     require(inputs, f"{path.name} has no column left to predict from.")
 
-    rows, copies, line = _kept(values, targets, request, path.name, is_test=False)
+    rows, line = _kept(values, targets, request, path.name)
+    own, joins_copies = np.arange(len(rows)), request.repeats == "once"
+    firsts = originals(rows, len(inputs)) if joins_copies else own
+    if copies := (firsts != own).sum():
+        line += f"; copies of another row, which stay on its side of each split: {copies:,}"
     account = [line + "; no header, so columns count from 0" * (not sheet.has_header) + "."]
     classes = targets[0].get("categories")
     require(
@@ -230,17 +262,20 @@ def load(request: Request, path: Path, test_path: Path | None) -> Content:
         (np.fmax.reduce(values_of) > np.fmin.reduce(values_of)).any(),
         f"Every input of {path.name} is constant, so there is nothing to predict from.",
     )
+    columns_account = _columns_account(sheet, inputs, targets, counters)
     targets = [{key: c[key] for key in ("name", "categories") if key in c} for c in targets]
     fingerprint = hashlib.sha256(repr([inputs, targets]).encode())
     fingerprint.update(np.ascontiguousarray(rows).data)
-    test_rows, left_out = None, len(values) - int((~copies).sum())
+    if joins_copies and unlikely_repeats(rows).any():
+        fingerprint.update(b"all rows")  # earlier releases dropped these, under the plain hash
+    test_rows, left_out, in_test_file = None, len(values) - len(rows), np.zeros(len(rows), bool)
     if test_path and test_values is not None:
-        test_rows, _, line = _kept(test_values, targets, request, test_path.name, is_test=True)
+        test_rows, line = _kept(test_values, targets, request, test_path.name)
         fingerprint.update(np.ascontiguousarray(test_rows).data)
-        seen = is_copy(np.vstack([rows, test_rows]))[len(rows) :] & ~is_copy(test_rows)
-        account.append(
-            line + f"; also in the training file: {seen.sum():,}" * bool(seen.any()) + "."
-        )
+        both = originals(np.vstack([rows, test_rows]), len(inputs))
+        in_test_file = np.isin(both[: len(rows)], both[len(rows) :]) & joins_copies
+        seen = (both[len(rows) :] < len(rows)).sum()
+        account.append(line + f"; also in the training file: {seen:,}" * bool(seen) + ".")
         left_out += len(test_values) - len(test_rows)
     encoding = {
         "columns": inputs,
@@ -253,9 +288,9 @@ def load(request: Request, path: Path, test_path: Path | None) -> Content:
         "sheet": request.sheet,
         "text_encoding": request.encoding,
     }
-    account += _columns_account(sheet, inputs, targets)
+    account += columns_account
     return Content(
-        rows[~copies] if copies.any() else rows,
+        rows,
         test_rows,
         inputs,
         targets,
@@ -263,5 +298,6 @@ def load(request: Request, path: Path, test_path: Path | None) -> Content:
         fingerprint.hexdigest()[:12],
         account,
         left_out,
-        int(copies.sum()),
+        firsts,
+        in_test_file,
     )

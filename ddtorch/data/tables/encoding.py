@@ -10,8 +10,9 @@ from typing import Any
 
 import numpy as np
 
-from ddtorch.data.tables.cells import as_name, as_numbers, as_text
-from ddtorch.data.tables.columns import Column, find_columns
+from ddtorch.data.tables.cells import QUOTED, as_name, as_numbers, as_text
+from ddtorch.data.tables.columns import Column, find_columns, misfit
+from ddtorch.data.tables.dates import as_days
 from ddtorch.data.tables.files import flattened, read_table
 from ddtorch.data.tables.layout import Hints, Sheet
 from ddtorch.data.tables.scaling import standardised
@@ -30,7 +31,8 @@ def _codes(text: pd.Series, categories: Sequence[str], decimal: str) -> pd.Serie
     if len(unseen):
 
         def values(cells: pd.Series) -> pd.Series:
-            return pd.to_numeric(cells.str.replace(decimal, "."), errors="coerce")
+            unquoted = cells.str.replace(QUOTED, r"\1", regex=True)
+            return pd.to_numeric(unquoted.str.replace(decimal, "."), errors="coerce")
 
         known = values(pd.Series(categories, dtype="str")).dropna()
         twice = values(unseen).isin(known[known.duplicated()])
@@ -68,6 +70,18 @@ def aligned(sheet: Sheet, names: Sequence[str], in_training: Sequence[str]) -> p
     return frame[found].set_axis(names, axis=1)
 
 
+def _quantities(
+    cells: pd.Series, column: Column, decimal: str, gap_marks: Sequence[str]
+) -> tuple[pd.Series, pd.Series]:
+    """The values of a column of numbers, amounts or dates, and which cells do not fit it."""
+    if "dates" in column:
+        return as_days(cells, column["dates"], gap_marks)
+    values, wrong = as_numbers(cells, decimal, gap_marks, column.get("unit", ""))
+    if "largest_bare" in column:
+        wrong |= (values.abs() > column["largest_bare"]) & ~cells.astype("str").str.contains("%")
+    return values, wrong
+
+
 def typed(
     frame: pd.DataFrame, columns: Sequence[Column], decimal: str, gap_marks: Sequence[str]
 ) -> tuple[pd.DataFrame, dict[str, pd.Series]]:
@@ -77,8 +91,8 @@ def typed(
     """
     kinds = dict(zip(frame.columns, frame.dtypes, strict=True))
     values, wrong = np.empty((len(frame), len(columns))), {}
-    # Columns that are numbers already go in one step, since a table may have thousands.
-    ready = np.array(["categories" not in c and kinds[c["name"]].kind in "iuf" for c in columns])
+    # Plain columns that are numbers already go in one step, since a table may have thousands.
+    ready = np.array([len(c) == 1 and kinds[c["name"]].kind in "iuf" for c in columns])
     names = np.array([column["name"] for column in columns], object)
     values[:, ready] = frame[names[ready]].to_numpy("float64", na_value=np.nan)
     ready[ready] = ~np.isinf(values[:, ready]).any(0) & (not gap_marks)
@@ -89,7 +103,7 @@ def typed(
             marks = [m for m in (*gap_marks, *column.get("gap_marks", ())) if m not in known]
             values[:, position] = _codes(as_text(cells, marks), column["categories"], decimal)
         else:
-            values[:, position], unread = as_numbers(cells, decimal, gap_marks)
+            values[:, position], unread = _quantities(cells, column, decimal, gap_marks)
             if unread.any():
                 wrong[column["name"]] = unread
     return pd.DataFrame(values, frame.index, names, copy=False), wrong
@@ -157,11 +171,9 @@ def encode_rows(rows: Any, encoding: Mapping[str, Any]) -> np.ndarray:
     if not is_path:
         _refuse_lost_categories(frame, columns)
     values, wrong = typed(frame, columns, sheet.decimal, encoding.get("gap_marks", ()))
-    for name, cells in wrong.items():
-        row = cells.idxmax()
-        raise InputError(
-            f"Column {name!r} holds numbers, but row {row} has {str(frame[name][row])!r:.40}."
-        )
+    for column in columns:
+        if (name := column["name"]) in wrong:
+            raise InputError(misfit(frame[name], wrong[name], column))
     gaps = values.isna()
     if not encoding["fill"] and gaps.any(axis=None):
         row = gaps.any(axis=1).idxmax()

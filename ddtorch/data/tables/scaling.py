@@ -1,4 +1,4 @@
-"""Preparing a matrix of training rows: counting copies once, and standardising the columns."""
+"""Preparing a matrix of training rows: standardising the columns."""
 
 from __future__ import annotations
 
@@ -8,34 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from ddtorch.lazy import pd
-
 _DOUBLE_ROUNDING, _SINGLE_ROUNDING = 1e-13, 4e-7  # relative to the values
 _RARE = 0.1  # a column is rarely active if a smaller share of its rows leaves its usual value
-
-
-def is_copy(rows: np.ndarray) -> np.ndarray:
-    """Which rows repeat an earlier one, where chance does not explain it.
-
-    A copy on the other side of a split, or left in while its twin is left out, rewards a model
-    for memorising. But a table of a few categories repeats itself, and fresh data would too. So a
-    row is a copy only if independent columns would be expected to give it less than half a time.
-
-    >>> is_copy(np.array([[0.3, 7], [0.1, 2], [0.3, 7], *np.arange(20).reshape(10, 2) + 10]))[:3]
-    array([False, False,  True])
-    """
-    frame = pd.DataFrame(rows, copy=False)
-    hashes = pd.util.hash_pandas_object(frame + 0.0, index=False)  # adding 0 turns −0 into 0
-    repeats = np.flatnonzero(hashes.duplicated())
-    copies = np.zeros(len(rows), bool)
-    if len(repeats):
-        expected = np.full(len(repeats), float(len(rows)))
-        for column in rows.T:
-            codes, _ = pd.factorize(column, use_na_sentinel=False)
-            expected *= np.bincount(codes)[codes[repeats]] / len(rows)
-        common = hashes.map(hashes.value_counts()).to_numpy()[repeats] > max(len(rows) / 10, 10)
-        copies[repeats] = (expected < 0.5) & ~common
-    return copies
 
 
 def scaling(rows: np.ndarray, *, standardise: bool = True) -> dict[str, Any]:

@@ -10,11 +10,13 @@ from typing import Any, ClassVar, Literal
 import numpy as np
 
 from ddtorch.data.base import Data, Problem
+from ddtorch.data.tables import copies
 from ddtorch.data.tables.content import Content, Request, load
 from ddtorch.data.tables.encoding import expanded
 from ddtorch.data.tables.scaling import scaling, standardised
 from ddtorch.draws import Draws
 from ddtorch.ids import corrections
+from ddtorch.lazy import torch
 from ddtorch.linalg.columns import Columns
 from ddtorch.settings import require, setting
 
@@ -56,16 +58,22 @@ class Table(Data):
     task: Literal["auto", "regression", "classification"] = setting("auto", "what the target is")
     drop: Names = setting(None, "columns to leave out")
     categories: Names = setting(None, "columns to treat as categories whatever they hold")
+    numbers: Names = setting(None, "columns to keep as inputs though they number the rows")
     missing: Literal["refuse", "drop", "fill"] = setting(
         "refuse", "drop rows with gaps, or fill gaps with the training mean"
     )
     gap_marks: Names = setting(None, "more cells that mean a gap, such as unknown or -999")
-    repeats: Literal["once", "keep"] = setting("once", "count copies of a row once, or keep all")
+    repeats: Literal["once", "keep"] = setting(
+        "once", "a row and its copies are split and left out as one; keep splits them freely"
+    )
     standardise: bool = setting(True, "centre and scale the inputs on the training rows")
     test_path: str | None = setting(None, "a separate test file", identity=False)
     test_share: float = setting(0.2, "share held out without a test file", above=0, most=0.9)
     header: bool | None = setting(None, "whether the first row holds names; null looks")
     decimal: Literal["auto", "point", "comma"] = setting("auto", "the decimal mark")
+    dates: Literal["auto", "day_first", "month_first", "year_first"] = setting(
+        "auto", "the order in dates such as 01/02/03"
+    )
     sheet: str | None = setting(None, "the sheet of a workbook")
     encoding: str | None = setting(None, "if not UTF-8, UTF-16 or Windows-1252")
 
@@ -82,12 +90,14 @@ class Table(Data):
             target=_listed(self.target),
             drop=_listed(self.drop),
             categories=_listed(self.categories),
+            numbers=_listed(self.numbers),
             gap_marks=_listed(self.gap_marks),
             task=self.task,
             missing=self.missing,
             repeats=self.repeats,
             header=self.header,
             decimal={"point": ".", "comma": ","}.get(self.decimal),
+            dates=None if self.dates == "auto" else self.dates,
             sheet=self.sheet,
             encoding=self.encoding,
         )
@@ -104,9 +114,7 @@ class Table(Data):
     def own_identity(self) -> dict[str, Any]:
         content = self.content
         identity = {**super().own_identity(), "data.content": content.fingerprint}
-        if content.copies_left_out or corrections.may_be_scaled_otherwise(
-            content.rows, content.inputs, self.samples()
-        ):
+        if corrections.may_be_scaled_otherwise(content.rows, content.inputs, self.samples()):
             identity[corrections.ADJUSTED] = True
         return identity
 
@@ -122,14 +130,15 @@ class Table(Data):
     def has_classes(self) -> bool:
         return self.content.encoding["classes"] is not None
 
+    @cached_property
+    def _held_out(self) -> dict[int, int]:
+        return {} if self.test_path else copies.held_out(self.content.originals, self.test_share)
+
     @property
     def test_rows(self) -> int:
-        separate = self.content.test_rows
-        return (
-            max(1, round(self.test_share * len(self.content.rows)))
-            if separate is None
-            else len(separate)
-        )
+        if self.content.test_rows is not None:
+            return len(self.content.test_rows)
+        return sum(size * groups for size, groups in self._held_out.items())
 
     @property
     def pool_rows(self) -> int:
@@ -150,29 +159,60 @@ class Table(Data):
             f"data.n={self.n} is more than the {available} training rows.",
         )
 
+    def _split(self, draws: Draws) -> tuple[np.ndarray, dict[str, Any], np.random.Generator]:
+        """This trial's order of the rows, its training rows' encoding, and its random stream."""
+        content, (rng,) = self.content, draws.generators("train")
+        order = copies.shuffled(content.originals, self._held_out, rng)
+        train = content.rows[order[: self.samples()], : len(content.inputs)]
+        fitted = scaling(expanded(train, content.inputs), standardise=self.standardise)
+        return order, content.encoding | fitted, rng
+
+    def _tensors(
+        self, draws: Draws, rows: np.ndarray, encoding: dict[str, Any]
+    ) -> tuple[torch.Tensor, torch.Tensor]:
+        content, count = self.content, len(self.content.inputs)
+        inputs = standardised(expanded(rows[:, :count], content.inputs), encoding)
+        targets = expanded(rows[:, count:], content.targets)
+        return draws.tensor(inputs[None]), draws.tensor(targets[None].copy())
+
+    def _noisy(self, draws: Draws, targets: torch.Tensor, rng: np.random.Generator) -> torch.Tensor:
+        count = targets.shape[1]
+        shuffled = None if self.has_classes else lambda: targets[:, rng.permutation(count)]
+        return self.relabel(draws, targets, shuffled)
+
     def sample(self, draws: Draws) -> Problem:
-        content, n, count = self.content, self.samples(), len(self.content.inputs)
-        (rng,) = draws.generators("train")
-        order = rng.permutation(len(content.rows))
-        train = content.rows[order[:n]]
-        test = (
-            content.rows[order[self.pool_rows :]]
-            if content.test_rows is None
-            else content.test_rows
+        content, (order, encoding, rng) = self.content, self._split(draws)
+        train = order[: self.samples()]
+
+        def draw_test() -> tuple[torch.Tensor, torch.Tensor]:
+            held = content.test_rows
+            rows = content.rows[order[self.pool_rows :]] if held is None else held
+            return self._tensors(draws, rows, encoding)
+
+        inputs, targets = self._tensors(draws, content.rows[train], encoding)
+        labels = self._noisy(draws, targets, rng)
+        problem = Problem(self, draws, Columns.of(inputs), labels, draw_test, None, encoding)
+        return copies.with_copies(problem, content.originals[train])
+
+    def rows_after(self, draws: Draws, count: int) -> tuple[torch.Tensor, torch.Tensor]:
+        """The `count` rows that follow this trial's training rows, scaled and relabelled alike.
+
+        They are (1, count, inputs) and (1, count, outputs). True copies of training or test rows
+        are passed over. If that leaves too few, the first of the others come again.
+        """
+        content, n, (order, encoding, rng) = self.content, self.samples(), self._split(draws)
+        require(
+            count <= self.pool_rows - n,
+            f"{count} more rows are needed, but data.n={n} leaves {self.pool_rows - n}.",
         )
-        inputs = expanded(train[:, :count], content.inputs)
-        encoding = content.encoding | scaling(inputs, standardise=self.standardise)
-
-        def tensors(raw: np.ndarray, rows: np.ndarray) -> Any:
-            targets = expanded(rows[:, count:], content.targets)
-            return draws.tensor(standardised(raw, encoding)[None]), draws.tensor(
-                targets[None].copy()
-            )
-
-        def draw_test() -> Any:
-            return tensors(expanded(test[:, :count], content.inputs), test)
-
-        standard, targets = tensors(inputs, train)
-        shuffled = None if self.has_classes else lambda: targets[:, rng.permutation(n)]
-        labels = self.relabel(draws, targets, shuffled)
-        return Problem(self, draws, Columns.of(standard), labels, draw_test, None, encoding)
+        train, rest = order[:n], order[n : self.pool_rows]
+        is_seen = np.isin(content.originals[rest], content.originals[train])
+        fresh = rest[~is_seen & ~content.in_test_file[rest]]
+        require(
+            len(fresh) or not count,
+            "Every row after the training rows is a copy of a training or test row. Lower data.n.",
+        )
+        after = np.resize(fresh, count)
+        # Label noise is drawn row by row, so these rows get the draws after the training rows'.
+        inputs, targets = self._tensors(draws, content.rows[np.r_[train, after]], encoding)
+        return inputs[:, n:].clone(), self._noisy(draws, targets, rng)[:, n:]

@@ -4,6 +4,7 @@ import gzip
 import io
 import shlex
 import time
+from datetime import date, timedelta
 
 import numpy as np
 import pandas as pd
@@ -20,7 +21,7 @@ from ddtorch import Experiment, InputError, sweep
 from ddtorch.data import Table
 from ddtorch.data.tables.files import read_table
 from ddtorch.data.tables.layout import Hints
-from ddtorch.data.tables.scaling import is_copy, scaling, standardised
+from ddtorch.data.tables.scaling import scaling, standardised
 from ddtorch.solvers import Exact
 
 RNG = np.random.default_rng(0)
@@ -270,7 +271,8 @@ def test_one_error_asks_everything_and_its_keys_settle_it(file, cli):
             "x": ["?", *X[1:]],
             "dose": [*X[:59] ** 2, "unknown"],
             "name, full": [f"car {i}" for i in range(60)],
-            "sold": pd.date_range("2020-01-01", periods=60),
+            "sold": [f"{1 + i % 12}/{1 + i // 12}/2020" for i in range(60)],
+            "ticket": [f"A/5 {i}" if i % 4 == 0 else 3100 + 7 * i for i in range(60)],
             "persons": ["2", "4", "more"] * 20,
             "spare": None,
             "junk": 1,
@@ -281,8 +283,8 @@ def test_one_error_asks_everything_and_its_keys_settle_it(file, cli):
     message = cli(line, "data.drop=junk", status=2)
     assert all(repr(name) in message for name in frame.columns[:-2])
     keys = shlex.split(message.partition("Add: ")[2])
-    assert keys[0] == 'data.drop=["junk","name, full","sold","spare"]'
-    assert "data.categories=[persons]" in keys
+    assert keys[0] == 'data.drop=["junk","name, full","ticket","spare"]'
+    assert {"data.categories=[persons]", "data.dates=month_first"} <= set(keys)
     cli(line, *keys)
     assert np.isfinite(ddtorch.load_model(cli.out).predict(file(frame))).all()
 
@@ -332,18 +334,131 @@ def test_ordinary_columns_are_standardised_as_scikit_learn_does():
     assert_allclose(raw[0, 0], X[1:].mean())
 
 
-def test_copies_are_told_from_rows_that_repeat_by_chance():
-    measured = RNG.standard_normal((40, 3))
-    assert is_copy(np.tile(measured, (3, 1))).tolist() == [False] * 40 + [True] * 80
-    assert not is_copy(RNG.integers(0, 3, (500, 3)).astype(float)).any()
-
-
 @pytest.mark.parametrize(
     ("columns", "message"), [({"x": 1, "y": X}, "is constant"), ({"x": X, "y": "a"}, "one class")]
 )
 def test_a_table_with_nothing_to_learn_is_refused(file, columns, message):
     with pytest.raises(InputError, match=message):
         read(file(pd.DataFrame(columns)))
+
+
+def european(number):
+    return f"{number:_.2f}".replace(".", ",").replace("_", ".")
+
+
+AMOUNTS = {
+    "dollars": (lambda v: f"{'-' * (v < 0)}${abs(v):,.2f}", 1),
+    "accounts": (lambda v: f"(${-v:,.2f})" if v < 0 else f" $ {v:,.2f} ", 1),
+    "whole pounds": (lambda v: f"£{v:,.0f}", 1),
+    "euros": (lambda v: f"{european(v)}\N{NO-BREAK SPACE}€", 1),
+    "codes": (lambda v: f"CHF {v:_.2f}".replace("_", "'"), 1),
+    "percent": (lambda v: f"{v:.1f}%", 100),
+    "spaced percent": (lambda v: f"{european(v)} %", 100),
+    "quoted": (lambda v: f"'{v}'", 1),
+}
+
+
+@pytest.mark.parametrize("form", AMOUNTS)
+def test_amounts_are_read_alike_in_training_testing_and_predicting(file, form):
+    (write, per), values = AMOUNTS[form], (3000 * X).round()
+    frame = pd.DataFrame({"x": values, "y": 2 * values}).map(write)
+    path, expected = file(frame), np.column_stack([values, 2 * values]) / per
+    content = read(path, test_path=file(frame[:9], "test.csv"))
+    assert_allclose(np.vstack([content.rows, content.test_rows]), [*expected, *expected[:9]])
+    model = fitted(path)
+    for rows in (path, frame, expected[:, :1]):
+        assert_allclose(model.predict(rows), expected[:, 1], atol=1e-8)
+
+
+@pytest.mark.parametrize(
+    ("form", "odd"), [("${}", "€5"), ("${}", "5%"), ("{}%", "0.5"), ("{}", "5%"), ("${}", "($5")]
+)
+def test_a_cell_in_another_unit_is_not_taken_for_the_same(file, form, odd):
+    with pytest.raises(InputError, match=r"'x' holds .* row 61 has"):
+        read(file(pd.DataFrame({"x": [*map(form.format, X[1:]), odd], "y": X})))
+
+
+def test_a_percentage_without_its_sign_is_not_taken_a_hundred_times(file):
+    model = fitted(file(pd.DataFrame({"share": [f"{i}%" for i in range(60)], "y": range(60)})))
+    assert_allclose([model.predict({"share": share}) for share in ("30%", 0.3)], 30)
+    with pytest.raises(InputError, match=r"25% or 0\.25"):
+        model.predict({"share": 30})
+
+
+DATES = [date(1995, 1, 3) + timedelta(days=61 * i) for i in range(60)]
+DAYS = np.array([(day - date(1970, 1, 1)).days for day in DATES])
+
+
+@pytest.mark.parametrize(
+    "form",
+    [
+        *("%Y-%m-%d", "%Y/%m/%d", "%d/%m/%Y", "%m/%d/%y", "%d.%m.%Y", "%d-%b-%y", "%B %d, %Y"),
+        *("%Y-%m-%dT02:00:00+02:00", "%m/%d/%Y 12:00 AM", "%a, %d %b %Y"),
+    ],
+)
+def test_dates_are_days(file, form):
+    cells = [day.strftime(form) for day in DATES]
+    frame = pd.DataFrame({"sold": cells, "y": DAYS})
+    content = read(path := file(frame), test_path=file(frame[:1], "test.csv"))
+    assert_array_equal([*content.rows[:, 0], *content.test_rows[:, 0]], [*DAYS, DAYS[0]])
+    assert_array_equal(read(path, "sold").rows[:, 1], DAYS)
+    model = fitted(path)
+    for cell in (cells[0], DATES[0], pd.Timestamp(DATES[0]), "1995-01-03"):
+        assert_allclose(model.predict({"sold": cell}), DAYS[0])
+
+
+@pytest.mark.parametrize(("name", "write"), [("t.xlsx", "to_excel"), ("t.pq", "to_parquet")])
+def test_stored_dates_are_days(file, name, write):
+    frame = pd.DataFrame({"sold": pd.to_datetime([None, *DATES[1:]]), "y": X})
+    content = read(file(saved(getattr(frame, write)), name), missing="drop")
+    assert_array_equal(content.rows[:, 0], DAYS[1:])
+
+
+def test_the_order_of_day_and_month_is_never_guessed(file):
+    frame = pd.DataFrame({"sold": [f"01/{i:02}/1970" for i in range(1, 13)], "y": X[:12]})
+    with pytest.raises(InputError, match=r"'01/01/1970'.*data\.dates=day_first or data\.dates=mo"):
+        read(path := file(frame))
+    assert read(path, dates="month_first").rows[:3, 0].tolist() == [0, 1, 2]
+    assert read(path, dates="day_first").rows[:3, 0].tolist() == [0, 31, 59]
+    with pytest.raises(InputError, match="day first, but row 0 has '01/13/1970'"):
+        fitted(path, dates="day_first").predict({"sold": "01/13/1970"})
+    with pytest.raises(InputError, match="01/02/1970"):
+        fitted(file(frame.assign(sold=DATES[:12]))).predict({"sold": "01/02/1970"})
+
+
+@pytest.mark.parametrize(
+    "labels",
+    [("1BR", "2BR", "Studio"), ("2WD", "4WD"), ("1 bed", "2 bed", "loft"), ("'-1'", "'1'")],
+)
+def test_labels_with_digits_are_categories_and_classes(file, labels):
+    frame = pd.DataFrame({"kind": np.resize(labels, 60), "y": np.resize(range(len(labels)), 60)})
+    path = file(frame.assign(y=10 * frame.y + X / 100))
+    assert_allclose(fitted(path).predict(frame), 10 * frame.y, atol=0.02)
+    assert read(path, "kind").encoding["classes"] == list(labels)
+
+
+def test_a_quoted_label_is_the_same_without_its_quotes(file):
+    frame = pd.DataFrame({"x": X, "y": np.where(X > 0, 1, -1)})
+    content = read(file(frame.assign(y=frame.y.map("'{}'".format))), test_path=file(frame, "b.csv"))
+    assert_array_equal(content.test_rows, content.rows)
+
+
+@pytest.mark.parametrize(
+    "columns",
+    [
+        {"y": [0, 1, 2, None] * 15},
+        {"y": [None, *(f"kind {i}" for i in range(59))]},
+        {"z": [f"{x} kg" for x in X]},
+        {"z": [*(f"{i}" for i in range(59)), "1,5"]},
+        {"z": ["soon", *(f"{1 + i % 12}/3/2020" for i in range(59))]},
+        {"z": [*map(str, DATES[1:]), "2020-02-30"]},
+        {"z": ["call", *(f"${x}" for x in X[1:])]},
+    ],
+)
+def test_the_keys_of_a_question_work_the_first_time(file, cli, columns):
+    path = file(pd.DataFrame({"x": X, "y": X**2} | columns))
+    line = f"data=table data.path={path} data.target=y solver=exact"
+    cli(line, *shlex.split(cli(line, status=2).partition("Add: ")[2]))
 
 
 def test_a_row_of_units_is_to_be_deleted_and_not_filled(file):

@@ -121,8 +121,8 @@ def test_parquet_xlsx_and_npz_give_the_csv_result(tmp_path):
         (TEXT.replace("rooms", "Area"), "two columns"),
         (TEXT.replace("price", "prices"), "Did you mean 'prices'"),
         (
-            CLEAN.assign(sold=pd.date_range("2020-01-01", periods=60)).to_csv(index=False),
-            "'sold'.*data.drop",
+            CLEAN.assign(sold=["1/2/2020", "3/4/2020"] * 30).to_csv(index=False),
+            "'sold'.*data.dates",
         ),
         (
             CLEAN.assign(name=[f"house {i}" for i in range(60)]).to_csv(index=False),
