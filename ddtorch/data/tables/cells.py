@@ -22,8 +22,8 @@ _UNIT = (
     r"|usd|eur|gbp|jpy|cny|inr|chf|cad|aud|sek|nok|dkk|pln|brl"
 )
 _DIGITS = r"[\d.,'’ ]*\d"
-# -$5, $-5, 5 € and 5%, and an accountant's ($5) and $(5).
-_AMOUNT = rf"[-+(]? ?(?:(?:{_UNIT}) *[-+(]?{_DIGITS}\)?|{_DIGITS}\)? *(?:{_UNIT})\)?)"
+# -$5, $-5, 5 € and 5%, and an accountant's ($5), $(5) and (5).
+_AMOUNT = rf"[-+(]? ?(?:(?:{_UNIT}) *[-+(]?{_DIGITS}\)?|{_DIGITS}\)? *(?:{_UNIT})\)?)|\({_DIGITS}\)"
 QUOTED = r"^['‘](.*)['’]$"
 
 

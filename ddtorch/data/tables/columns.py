@@ -270,7 +270,8 @@ def ask_about_words(
             order = likely if likely in orders else orders[0]
             questions.ask(
                 f"Column {name!r} has dates such as {str(cells[row])!r:.40} in row {row}, whose "
-                f"order is open. Set {' or '.join(f'data.dates={each}' for each in orders)}.",
+                f"order is open. Set {' or '.join(f'data.dates={each}' for each in orders)}. "
+                "Check the one below, which is a guess.",
                 dates=order,
             )
             if (wrong := wrong & dates.as_days(cells, order, ())[1]).any():

@@ -55,7 +55,7 @@ class Content:
     fingerprint: str
     account: list[str]  # what was read, in lines for the user
     rows_left_out: int
-    originals: np.ndarray  # for each row, the first of its true copies, or itself
+    originals: np.ndarray  # for each row, the first of its true copies
     in_test_file: np.ndarray  # whether each row has a true copy there
 
 
@@ -182,10 +182,10 @@ def _columns_account(
 
     used = {*counters, *(column["name"] for column in inputs + targets)}
     classes = targets[0].get("categories")
+    kind = f"{len(classes)} classes" if classes else ""
     groups = {
         "target": [
-            f"{short(column['name'])} ({f'{len(classes)} classes' if classes else form(column) or 'numbers'})"
-            for column in targets
+            f"{short(column['name'])} ({kind or form(column) or 'numbers'})" for column in targets
         ],
         "numbers": [
             short(c["name"]) + f" ({form(c)})" * bool(form(c))

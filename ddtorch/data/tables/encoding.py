@@ -77,6 +77,9 @@ def _quantities(
     if "dates" in column:
         return as_days(cells, column["dates"], gap_marks)
     values, wrong = as_numbers(cells, decimal, gap_marks, column.get("unit", ""))
+    if "unit" in column and wrong.any():  # a spreadsheet formats amounts apart from other numbers
+        other = as_numbers(cells, "," if decimal == "." else ".", gap_marks, column["unit"])
+        values, wrong = (values, wrong) if other[1].any() else other
     if "largest_bare" in column:
         wrong |= (values.abs() > column["largest_bare"]) & ~cells.astype("str").str.contains("%")
     return values, wrong

@@ -349,6 +349,7 @@ def european(number):
 AMOUNTS = {
     "dollars": (lambda v: f"{'-' * (v < 0)}${abs(v):,.2f}", 1),
     "accounts": (lambda v: f"(${-v:,.2f})" if v < 0 else f" $ {v:,.2f} ", 1),
+    "brackets": (lambda v: f"({-v:,.2f})" if v < 0 else f"{v:,.2f}", 1),
     "whole pounds": (lambda v: f"£{v:,.0f}", 1),
     "euros": (lambda v: f"{european(v)}\N{NO-BREAK SPACE}€", 1),
     "codes": (lambda v: f"CHF {v:_.2f}".replace("_", "'"), 1),
@@ -378,6 +379,12 @@ def test_a_cell_in_another_unit_is_not_taken_for_the_same(file, form, odd):
         read(file(pd.DataFrame({"x": [*map(form.format, X[1:]), odd], "y": X})))
 
 
+def test_amounts_may_have_a_decimal_mark_of_their_own(file):
+    frame = pd.DataFrame({"x": X, "y": [f"${1000 + i:,}.50" for i in range(60)]})
+    content = read(file(frame.to_csv(index=False, sep=";", decimal=",")))
+    assert_allclose(content.rows, np.column_stack([X, 1000.5 + np.arange(60)]))
+
+
 def test_a_percentage_without_its_sign_is_not_taken_a_hundred_times(file):
     model = fitted(file(pd.DataFrame({"share": [f"{i}%" for i in range(60)], "y": range(60)})))
     assert_allclose([model.predict({"share": share}) for share in ("30%", 0.3)], 30)
@@ -385,7 +392,7 @@ def test_a_percentage_without_its_sign_is_not_taken_a_hundred_times(file):
         model.predict({"share": 30})
 
 
-DATES = [date(1995, 1, 3) + timedelta(days=61 * i) for i in range(60)]
+DATES = [date(1995, 1, 3) + timedelta(days=67 * i) for i in range(60)]
 DAYS = np.array([(day - date(1970, 1, 1)).days for day in DATES])
 
 

@@ -96,8 +96,10 @@ def test_the_estimator_fits_every_row_and_is_not_flattered():
     frame = copied([1, 2, 4] * 15)
     x, y = frame.drop(columns="y"), frame.y
     peer = make_pipeline(StandardScaler(), Ridge(5)).fit(x, y)
-    assert_allclose(RidgeWidthCV("linear", ridges=[5]).fit(x, y).predict(x), peer.predict(x))
-    assert RidgeWidthCV("rff", [200]).fit(x, y).loo_mse_ > 0.8 * y.var()
+    ours = RidgeWidthCV("linear", ridges=[5]).fit(x, y)
+    assert_allclose(ours.predict(x), peer.predict(x))
+    left_out = cross_val_predict(Ridge(5), peer[0].transform(x), y, groups=y, cv=LeaveOneGroupOut())
+    assert_allclose(ours.loo_mse_, np.mean((left_out - y) ** 2))
 
 
 def test_copies_stay_copies_under_label_noise_and_fake_features(tmp_path):
