@@ -57,6 +57,7 @@ class Content:
     rows_left_out: int
     originals: np.ndarray  # for each row, the first of its true copies
     in_test_file: np.ndarray  # whether each row has a true copy there
+    has_unlikely_repeats: bool  # earlier releases dropped those under `repeats=once`
 
 
 def _describe(
@@ -266,8 +267,6 @@ def load(request: Request, path: Path, test_path: Path | None) -> Content:
     targets = [{key: c[key] for key in ("name", "categories") if key in c} for c in targets]
     fingerprint = hashlib.sha256(repr([inputs, targets]).encode())
     fingerprint.update(np.ascontiguousarray(rows).data)
-    if joins_copies and unlikely_repeats(rows).any():
-        fingerprint.update(b"all rows")  # earlier releases dropped these, under the plain hash
     test_rows, left_out, in_test_file = None, len(values) - len(rows), np.zeros(len(rows), bool)
     if test_path and test_values is not None:
         test_rows, line = _kept(test_values, targets, request, test_path.name)
@@ -300,4 +299,5 @@ def load(request: Request, path: Path, test_path: Path | None) -> Content:
         left_out,
         firsts,
         in_test_file,
+        joins_copies and bool(unlikely_repeats(rows).any()),
     )

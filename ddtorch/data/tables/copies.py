@@ -7,7 +7,7 @@ repeats that chance does not explain are *true copies*.
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
@@ -128,6 +128,5 @@ def with_copies(problem: Problem, groups: np.ndarray) -> Problem:
     first = _first_equal(groups[:, None])
     if (first == np.arange(len(first))).all():
         return problem
-    return ProblemWithCopies(
-        **vars(problem) | {"targets": problem.targets[:, first]}, originals=first
-    )
+    relabelled = replace(problem, targets=problem.targets[:, first])
+    return ProblemWithCopies(**vars(relabelled), originals=first)

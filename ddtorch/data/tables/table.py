@@ -114,7 +114,11 @@ class Table(Data):
     def own_identity(self) -> dict[str, Any]:
         content = self.content
         identity = {**super().own_identity(), "data.content": content.fingerprint}
-        if corrections.may_be_scaled_otherwise(content.rows, content.inputs, self.samples()):
+        if content.has_unlikely_repeats:
+            identity["data.copies_stay"] = True
+        if content.has_unlikely_repeats or corrections.may_be_scaled_otherwise(
+            content.rows, content.inputs, self.samples()
+        ):
             identity[corrections.ADJUSTED] = True
         return identity
 
