@@ -37,7 +37,8 @@ def settings(stored: Mapping[str, Any]) -> dict[str, Any]:
 
 @cache
 def _marks(keys: tuple[str, ...]) -> list[str]:
-    return [key for key in keys if key == corrections.ADJUSTED or key.endswith(".code")]
+    of_tables = corrections.ADJUSTED, corrections.COPIES_STAY
+    return [key for key in keys if key in of_tables or key.endswith(".code")]
 
 
 def format_1_settings(today: Mapping[str, Any]) -> Mapping[str, Any]:
@@ -59,7 +60,7 @@ def format_2_trainer(trainer: Mapping[str, Any]) -> dict[str, Any] | None:
 
 
 def misread_content(config: Path, today: Mapping[str, Any]) -> str | None:
-    """The `data.content` that format 1 took from a table which is now read otherwise.
+    """The `data.content` that formats 1 and 2 took from a table which is now read otherwise.
 
     `config` is a folder's config.yaml, and `today` has the settings that are about to replace it.
     If both name the same files and keys, and no file has changed since, the content can differ only
@@ -72,7 +73,7 @@ def misread_content(config: Path, today: Mapping[str, Any]) -> str | None:
     stored = yaml.safe_load(config.read_bytes())
     then = {key: value for key, value in stored["settings"].items() if key.startswith("data.")}
     content = then.pop("data.content", today["data.content"])
-    if stored["format_version"] > 1 or any(today.get(key) != then[key] for key in then):
+    if stored["format_version"] > 2 or any(today.get(key) != then[key] for key in then):
         return None
     files = [Path(value).expanduser() for key, value in then.items() if key.endswith("path")]
     unchanged = all(file.stat().st_mtime <= config.stat().st_mtime for file in files)

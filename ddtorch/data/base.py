@@ -62,8 +62,8 @@ class Problem:
 
         Whatever scores a fit on `test` can then score it on those.
         """
-        rows, training = self.validation, (self.data, self.draws, self.inputs, self.targets)
-        return Problem(*training, lambda: rows, self.truth, self.encoding, "validation")
+        rows = self.validation
+        return replace(self, draw_test=lambda: rows, held_out="validation")
 
     def fakes(self, start: int, stop: int, *, test: bool = False) -> torch.Tensor:
         """A range of the independent N(0, 1) columns: (trials, rows, stop − start)."""

@@ -35,6 +35,8 @@ class _ImageProblem(Problem):
     draw_test_pixels: Callable[[], tuple[torch.Tensor, torch.Tensor]]
 
     def as_stored(self, dtype: torch.dtype, *, test: bool) -> Held:
+        if test and self.held_out == "validation":
+            return super().as_stored(dtype, test=True)
         pixels, targets = self.draw_test_pixels() if test else (self.pixels, self.targets)
         return HeldPixels(pixels[0], self.labels(targets), self.brightest, dtype)
 

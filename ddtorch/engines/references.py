@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from ddtorch.data.tables.copies import ProblemWithCopies
 from ddtorch.engines.stages import LinearStage, LossStage
 from ddtorch.engines.workspace import Workspace
 from ddtorch.experiment import Point
@@ -44,6 +45,8 @@ def exact_fits(system: System, design: Design, points: Sequence[Point]) -> Itera
     """The ridge or minimum-norm fit of each point, with the penalty that it used."""
     ridges = penalties(design, points)
     tuned = ridges[0].isnan().tolist()
+    if isinstance(design.problem, ProblemWithCopies) and (system.loo or any(tuned)):
+        system = system.merged(*design.problem.distinct())
     if given := [j for j, unknown in enumerate(tuned) if not unknown]:
         for fits in fit_all(system, [points[j].params for j in given], ridges[:, given]):
             placed = fits.at(given)

@@ -21,6 +21,7 @@ _REACHED = 1e-3  # the `min_norm_distance` within which a fit is the exact solut
 # Marks a table that format 1 may have prepared otherwise: it kept copies of a row, and divided
 # every column by its standard deviation. Other tables keep their ids, and their stored rows.
 ADJUSTED = "data.adjusted"
+COPIES_STAY = "data.copies_stay"  # marks a table from which format 2 dropped repeated rows
 
 
 @dataclass(frozen=True)

@@ -141,6 +141,7 @@ class KernelSpectrum:
     vectors: torch.Tensor  # (trials, samples, modes)
     means: torch.Tensor | None  # (trials, 1, samples): K's column means, given an intercept
     cutoff: torch.Tensor  # (trials, 1)
+    originals: torch.Tensor | None = None  # (samples,): the first of each one's copies
 
     @staticmethod
     def of(gram: torch.Tensor, intercept: bool = False) -> KernelSpectrum:
@@ -157,6 +158,14 @@ class KernelSpectrum:
         is_clear = _CLEARANCE * cutoff * inverse.sum(1, keepdim=True) < 1
         return torch.where(is_clear | (self.values[..., None] > cutoff), inverse, 0)
 
+    def _by_group(self, values: torch.Tensor) -> torch.Tensor:
+        """Sum (trials, samples, …) over copies, at unit length, so they are left out together."""
+        if self.originals is None:
+            return values
+        _, group, counts = self.originals.unique(return_inverse=True, return_counts=True)
+        sums = torch.zeros_like(values[:, : len(counts)]).index_add_(1, group, values)
+        return sums / counts.to(values).sqrt().reshape(-1, *[1] * (values.ndim - 2))
+
     def fit(self, y: torch.Tensor, ridges: torch.Tensor, loo: bool = False) -> KernelFits:
         """One fit for each of the (trials, fits) penalties."""
         inverse, projected = self.inverse(ridges), (self.vectors.mT @ y)[:, :, None]
@@ -167,13 +176,14 @@ class KernelSpectrum:
         if self.means is not None:
             offsets = y.mean(1, keepdim=True) - apply(self.means, duals)[:, 0]
         if loo:
-            squared = self.vectors.square()
+            vectors, own = self._by_group(self.vectors), self._by_group(duals)
+            squared = vectors.square()
             diagonal, slack = squared @ inverse, squared @ dropped
-            outside = apply(self.vectors, dropped[..., None] * projected)
+            outside = apply(vectors, dropped[..., None] * projected)
             interpolated = slack <= self.cutoff[..., None] * diagonal
             penalties = ridges[:, None]
             loo_sse = squares(
-                left_out_with_care(outside, slack, duals, diagonal, penalties, interpolated)
+                left_out_with_care(outside, slack, own, diagonal, penalties, interpolated)
             )
         return KernelFits(
             range(ridges.shape[1]),
@@ -247,7 +257,12 @@ def _nested(
 
 
 def _on_features(
-    gram: torch.Tensor, y: torch.Tensor, ridges: Sequence[float | None], intercept: bool, loo: bool
+    gram: torch.Tensor,
+    y: torch.Tensor,
+    ridges: Sequence[float | None],
+    intercept: bool,
+    loo: bool,
+    originals: torch.Tensor | None,
 ) -> Iterator[KernelFits]:
     """The fits on all the samples, by least squares on `KernelBasis`. It spans twice as many
     orders of magnitude as an eigendecomposition of K, which far samples need."""
@@ -255,6 +270,9 @@ def _on_features(
     features = basis.features(gram)
     rows, targets = (drop_mean(each) if intercept else each for each in (features, y))
     system = System(Columns.of(rows), targets, loo, intercept)
+    if originals is not None:
+        firsts, counts = originals.unique(return_counts=True)
+        system = system.merged(firsts, counts.to(y))
     for position, ridge in enumerate(ridges):
         penalty = y.new_full((len(y), 1), ridge or 0.0)
         (fits,) = tuned_path(system, [size]) if ridge is None else fit_all(system, [size], penalty)
@@ -281,9 +299,11 @@ def kernel_path(
     *,
     intercept: bool = False,
     loo: bool = False,
+    originals: torch.Tensor | None = None,
 ) -> Iterator[KernelFits]:
     """Fit the first `counts[j]` samples at the penalty `ridges[j]`, for every j, in any order.
 
+    `originals` gives each sample's first copy, and leave-one-out then leaves copies out together.
     A penalty of None is tuned by leave-one-out. All counts that share a penalty share one Cholesky
     factorisation; where that is dearer or inaccurate, each count gets one eigendecomposition.
 
@@ -297,6 +317,7 @@ def kernel_path(
         by_ridge[ridges[position]].append(position)
     factorising = sum(counts[positions[-1]] ** 3 for positions in by_ridge.values())
     nests = factorising * (3 if loo else 1) <= EIGH_COST * sum(c**3 for c in set(counts))
+    nests &= originals is None or not loo
     by_count: dict[int, list[int]] = defaultdict(list)
     for ridge, positions in by_ridge.items():
         sizes = [counts[j] for j in positions]
@@ -307,11 +328,13 @@ def kernel_path(
             by_count[counts[position]].append(position)
     for count, positions in by_count.items():
         block, own = gram[:, :count, :count], y[:, :count]
+        firsts = None if originals is None else originals[:count]
         if (_shrinkage(block) < 1).any():
-            for fits in _on_features(block, own, [ridges[j] for j in positions], intercept, loo):
+            asked = [ridges[j] for j in positions]
+            for fits in _on_features(block, own, asked, intercept, loo, firsts):
                 yield replace(fits, index=[positions[fits.index[0]]])
             continue
-        spectrum = KernelSpectrum.of(block, intercept)
+        spectrum = replace(KernelSpectrum.of(block, intercept), originals=firsts)
         penalties = [
             spectrum.tuned(own) if (ridge := ridges[j]) is None else y.new_full((len(y), 1), ridge)
             for j in positions

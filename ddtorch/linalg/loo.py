@@ -11,7 +11,7 @@ from collections.abc import Callable
 
 from ddtorch.lazy import torch
 from ddtorch.linalg.columns import pieces
-from ddtorch.linalg.system import System, drop_mean, solve_triangular, squared_lengths, squares
+from ddtorch.linalg.system import System, solve_triangular, squared_lengths, squares
 
 SMALL_SLACK = 1e-6
 _ROUNDING = 30
@@ -28,13 +28,13 @@ def slack_outside(system: System, basis: torch.Tensor) -> torch.Tensor:
     samples = by_sample.shape[1]
     if basis.shape[1] == basis.shape[2] and squared_lengths(basis.mT).all():
         return basis.new_zeros(len(basis), samples)
-    slack = system.rows / samples - squared_lengths(by_sample)
+    slack = system.most_slack - squared_lengths(by_sample)
     doubtful = (slack < SMALL_SLACK).any(0).nonzero()[:, 0]
     for piece in pieces(len(doubtful), len(basis) * basis.shape[1]):
         small = doubtful[piece]
         units = (torch.arange(samples, device=basis.device)[:, None] == small).to(basis)[None]
         distance = basis @ by_sample[:, small].mT
-        distance[:, : system.rows] -= drop_mean(units) if system.centred else units
+        distance[:, : system.rows] -= system.to_rows(units)
         slack[:, small] = squared_lengths(distance.mT)
     return slack
 

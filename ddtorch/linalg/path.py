@@ -72,7 +72,7 @@ def fit_all(system: System, widths: Sequence[int], ridges: torch.Tensor) -> Iter
 
 def fit_one(system: System, ridge: torch.Tensor) -> tuple[torch.Tensor, Fits]:
     """The (trials, columns, outputs) weights at the (trials,) penalties, and their fit."""
-    plain = System(system.columns, system.y, system.loo, system.centred)
+    plain = System(system.columns, system.y, system.loo, system.centred, counts=system.counts)
     (fits,) = fit_all(plain, [system.columns.count], ridge[:, None])
     assert fits.weights is not None
     return fits.weights[:, :, 0], fits

@@ -114,7 +114,7 @@ class _Width:
             weights = solved.solution
             residuals = system.y[:, :, None] - system.columns.times(weights)
             if solved.forms is not None:
-                slack = system.rows / solved.forms.shape[1] - solved.forms
+                slack = (system.most_slack - solved.forms.mT).mT
                 # The slack's relative error is eps · largest / max(λ, smallest · slack).
                 least = slack.amin(1)
                 growth = solved.largest / torch.maximum(ridges, solved.smallest * least)

@@ -135,7 +135,7 @@ class _Factor:
             return False
         if system.loo:
             basis = system.to_samples(solve_triangular(lower, matrix.mT, upper=False).mT)
-            slack = system.rows / basis.shape[1] - squared_lengths(basis)
+            slack = system.most_slack - squared_lengths(basis)
             if slack.min() < _CLEAR_SLACK:
                 return False
             self.basis, self.slack = basis, slack

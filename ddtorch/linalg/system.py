@@ -43,26 +43,66 @@ class System:
     loo: bool = False
     centred: bool = False
     test: Columns | None = None
+    counts: torch.Tensor | None = None  # (samples,): the copies that each stands for, if `merged`
 
     @property
     def rows(self) -> int:
         return self.columns.rows
 
+    @property
+    def most_slack(self) -> torch.Tensor | float:
+        """Each sample's 1 − leverage in a fit of the intercept alone, or of nothing."""
+        if self.centred and self.counts is not None:
+            return 1 - self.counts / self.counts.sum()
+        return self.rows / (self.rows + self.centred)
+
     def to_samples(self, vectors: torch.Tensor) -> torch.Tensor:
         """Undo `drop_mean`, but for the mean: (trials, rows, …) to (trials, samples, …)."""
         if not self.centred:
             return vectors
+        if self.counts is not None:
+            return _reflected(
+                torch.cat([vectors, torch.zeros_like(vectors[:, :1])], 1), self.counts
+            )
         root = math.sqrt(self.rows + 1)
         total = vectors.sum(1, keepdim=True) / root
         samples = torch.cat([vectors, -total], 1)
         samples[:, :-1] -= total / (root + 1)
         return samples
 
+    def to_rows(self, samples: torch.Tensor) -> torch.Tensor:
+        """(trials, samples, …) values as this system's rows."""
+        if not self.centred:
+            return samples
+        return (
+            drop_mean(samples) if self.counts is None else _reflected(samples, self.counts)[:, :-1]
+        )
+
+    def merged(self, firsts: torch.Tensor, counts: torch.Tensor) -> System:
+        """The same problem with each distinct sample once, times the root of its count.
+
+        Every fit is as before, but leave-one-out now leaves a sample's copies out with it.
+        """
+        merged = replace(self, counts=counts)
+        columns, y = (
+            merged.to_rows(self.to_samples(each)[:, firsts] * counts.sqrt()[:, None])
+            for each in (self.columns.whole(), self.y)
+        )
+        return replace(merged, columns=Columns.of(columns), y=y)
+
     def chunks(self, count: int, width: int) -> Iterator[slice]:
         """Ranges of fits that are small enough to hold and score at once."""
         trials, rows, outputs = self.y.shape
         size = chunk_size(trials, max(rows, width, self.test.rows if self.test else 0), outputs)
         return (slice(low, min(low + size, count)) for low in range(0, count, size))
+
+
+def _reflected(samples: torch.Tensor, counts: torch.Tensor) -> torch.Tensor:
+    """Turn the intercept's direction onto the last of merged (trials, samples, …), or back."""
+    mirror = (counts / counts.sum()).sqrt()
+    mirror[-1] += 1
+    along = torch.tensordot(samples, mirror / mirror[-1], ([1], [0]))[:, None]
+    return samples - mirror.reshape(-1, *[1] * (samples.ndim - 2)) * along
 
 
 def chunk_size(trials: int, longest: int, outputs: int) -> int:

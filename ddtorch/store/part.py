@@ -48,6 +48,8 @@ def replaced_by(points: Iterable[Point]) -> frozenset[str]:
         earlier: list[Mapping[str, Any]] = [point.identity]
         if point.trainer and (then := migrations.format_2_trainer(point.trainer)):
             earlier.append(point.identity | trainer_identity(then))
+        if (mark := corrections.COPIES_STAY) in point.identity:
+            earlier.append({key: value for key, value in point.identity.items() if key != mark})
         if (first := migrations.format_1_settings(point.identity)) is not point.identity:
             earlier.append(first)
         if len(earlier) == 1 and not corrections.changed_fits(point.identity):

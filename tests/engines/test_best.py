@@ -13,7 +13,7 @@ from reference import mse, svd_solve
 
 import ddtorch
 from ddtorch import Experiment, InputError, build, sweep
-from ddtorch.data import Arrays, Digits, Gaussian, Wave
+from ddtorch.data import Arrays, Digits, Gaussian, Table, Wave
 from ddtorch.models import CNN, MLP, RFF, Forest, Kernel, Linear
 from ddtorch.solvers import GD, SGD, Exact
 
@@ -135,3 +135,11 @@ def test_the_best_stopped_curve_is_chosen_on_them(tmp_path):
 def test_what_cannot_be_fitted_is_refused(keys, message):
     with pytest.raises(InputError, match=message):
         sweep(**keys)
+
+
+def test_a_tables_validation_rows_are_no_copies_of_its_training_rows(tmp_path):
+    rows = np.random.default_rng(0).standard_normal((150, 7)).repeat(2, 0)  # pure noise, twice
+    pd.DataFrame(rows, columns=[*"abcdefy"]).to_csv(tmp_path / "twice.csv", index=False)
+    data = Table(path=tmp_path / "twice.csv", target="y")
+    found = sweep(model=RFF(), data=data, width=600, solver__keep="best", trials=3)
+    assert (found.n == 192).all() and found.val_mse.mean() > 0.7

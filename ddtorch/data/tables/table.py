@@ -115,7 +115,7 @@ class Table(Data):
         content = self.content
         identity = {**super().own_identity(), "data.content": content.fingerprint}
         if content.has_unlikely_repeats:
-            identity["data.copies_stay"] = True
+            identity[corrections.COPIES_STAY] = True
         if content.has_unlikely_repeats or corrections.may_be_scaled_otherwise(
             content.rows, content.inputs, self.samples()
         ):

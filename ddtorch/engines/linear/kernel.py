@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from typing import ClassVar
 
 from ddtorch.data import Problem
+from ddtorch.data.tables.copies import ProblemWithCopies
 from ddtorch.engines.base import Engine, Sharing, checked
 from ddtorch.engines.workspace import Workspace
 from ddtorch.experiment import Point
@@ -33,7 +34,12 @@ def fit_kernel(
     """The fits of `kernel_path` on the problem's first samples, each with its test scores."""
     inputs, (test, wanted) = problem.inputs.whole()[:, : max(counts)], problem.test
     gram, y = limit.between(inputs, inputs), problem.targets - limit.shift
-    batches = list(kernel_path(gram, y, counts, ridges, intercept=intercept, loo=loo))
+    firsts = (
+        problem.draws.tensor(problem.originals) if isinstance(problem, ProblemWithCopies) else None
+    )
+    batches = list(
+        kernel_path(gram, y, counts, ridges, intercept=intercept, loo=loo, originals=firsts)
+    )
     del gram
     totals: list[Scores] = [{} for _ in batches]
     for rows, targets in zip(

@@ -11,11 +11,13 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 from sklearn.tree import DecisionTreeClassifier
 
-from ddtorch import InputError, RidgeWidthCV
+from ddtorch import Experiment, InputError, RidgeWidthCV, sweep
 from ddtorch.data import Table
 from ddtorch.data.tables.copies import originals
 from ddtorch.draws import Draws
+from ddtorch.models import RFF, Kernel
 from ddtorch.search.penalties import PenaltyPath
+from ddtorch.solvers import Exact
 
 
 def copied(times, inputs=3):
@@ -100,6 +102,36 @@ def test_the_estimator_fits_every_row_and_is_not_flattered():
     assert_allclose(ours.predict(x), peer.predict(x))
     left_out = cross_val_predict(Ridge(5), peer[0].transform(x), y, groups=y, cv=LeaveOneGroupOut())
     assert_allclose(ours.loo_mse_, np.mean((left_out - y) ** 2))
+
+
+def left_out_in_groups(gram, y, ridge, intercept):
+    """The MSE of kernel ridge regression, refitted without each row and its copies."""
+    errors = np.empty(len(y))
+    for kept, out in LeaveOneGroupOut().split(y, groups=y):
+        ones = np.full((len(kept), 1), float(intercept))
+        system = np.block(
+            [[gram[np.ix_(kept, kept)] + ridge * np.eye(len(kept)), ones], [ones.T, 0]]
+        )
+        duals = np.linalg.pinv(system, 1e-12, hermitian=True) @ np.append(y[kept], 0)
+        errors[out] = gram[np.ix_(out, kept)] @ duals[:-1] + duals[-1] - y[out]
+    return np.mean(errors**2)
+
+
+@pytest.mark.parametrize("intercept", [True, False])
+@pytest.mark.parametrize("ridge", [0.0, 0.3, "loo"])
+@pytest.mark.parametrize("width", [4, 60, None])
+def test_a_rows_leave_one_out_error_leaves_its_copies_out(tmp_path, width, ridge, intercept):
+    data = table(tmp_path, copied([1, 2, 4] * 6))
+    model, problem = RFF() if width else Kernel(), data.sample(Draws(0, (0,)))
+    keys = {"width": width, "ridge": ridge, "intercept": intercept}
+    row = sweep(Experiment(data=data, model=model, solver=Exact(), **keys)).iloc[0]
+    x = problem.inputs.whole()
+    if width:
+        features = model.features(x, model.draw(problem, 0, width))[0] * model.scale(width)
+    gram = features @ features.T if width else model.limit(problem).between(x, x)[0]
+    y = problem.targets.flatten().numpy()
+    expected = left_out_in_groups(gram.numpy(), y, row.ridge_value, intercept)
+    assert_allclose(row.loo_mse, expected, rtol=1e-6)
 
 
 def test_copies_stay_copies_under_label_noise_and_fake_features(tmp_path):

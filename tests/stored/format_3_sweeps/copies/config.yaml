@@ -1,0 +1,54 @@
+format_version: 3
+versions:
+  ddtorch: 0.3.0.dev0
+  python: 3.11.7
+  torch: 2.13.0+cpu
+  lightning: 2.6.6
+  numpy: 2.4.6
+  scikit-learn: 1.9.1
+settings:
+  model: linear
+  model.loss: squared
+  data: table
+  data.n: null
+  data.n_val: null
+  data.label_noise: 0.0
+  data.target: y
+  data.task: auto
+  data.drop: null
+  data.categories: null
+  data.numbers: null
+  data.missing: refuse
+  data.gap_marks: null
+  data.repeats: once
+  data.standardise: true
+  data.test_share: 0.2
+  data.header: null
+  data.decimal: auto
+  data.dates: auto
+  data.sheet: null
+  data.encoding: null
+  data.content: 3ba389149bc5
+  data.copies_stay: true
+  data.adjusted: true
+  solver: exact
+  width: 3
+  fake_features: 0
+  ridge: 0.0
+  partitions: 1
+  tasks: 1
+  intercept: true
+  loo: true
+  passes: 1
+  shuffle_tasks: false
+  seed: 0
+  ensemble: 1
+  diagnostics: false
+  bias_variance: false
+  theory: true
+  confidence: 0.95
+  pool: null
+  data.path: ../format_1/table.csv
+  trials: 1
+  device: auto
+swept: {}
