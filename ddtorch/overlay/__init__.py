@@ -34,6 +34,7 @@ def predict(work: Workspace, rows: Rows) -> None:
     random_features.attach(overlay)
     if lead.pool:
         moments.attach(overlay)
+        overlay.explain_gaps()  # a pool asks for theory on every row
     elif lead.knows_truth:
         if lead.tasks == 1:
             descent.attach(overlay)

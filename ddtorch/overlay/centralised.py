@@ -11,9 +11,12 @@ from ddtorch.lazy import torch
 from ddtorch.linalg.columns import Columns
 from ddtorch.linalg.path import fit_one
 from ddtorch.linalg.system import System, squares
+from ddtorch.overlay import tails
 from ddtorch.overlay.rows import Overlay
 from ddtorch.solvers import LMMSE
+from ddtorch.theory.covariance import learnt_shares
 from ddtorch.theory.numbers import ratio
+from ddtorch.theory.universality import Fit
 
 
 def _truth(overlay: Overlay) -> Truth:
@@ -87,10 +90,17 @@ def _correlated(
     values, powers = truth.modes(point.width, point.fake_features, prior)
     shared = ridge[:1] if (ridge == ridge[0]).all() else ridge
     risk = theory.covariance_risk(
-        point.n, values, powers[:, None], unexplained[:, None], shared[:, None], truth.latent
+        point.n, values, powers[:, None], unexplained[:, None], shared[:, None]
     )
-    overlay.put_risk([position], risk.risk)
-    _put_decomposition(overlay, [position], risk)
+    holds = np.array(True)
+    if truth.latent:
+        learnt = learnt_shares(point.n, values, shared[:, None])
+        fit = Fit(risk.risk, learnt.sum(-1), (learnt**2).sum(-1) / point.n)
+        spread = tails.nonlinear_input_spread(overlay.work, fit, point.params)
+        holds = tails.holds_by_law(spread, fit, truth.latent, point.n, point.params)
+    overlay.put_risk([position], risk.risk, holds)
+    parts = (np.where(holds, part, np.nan) for part in risk)
+    _put_decomposition(overlay, [position], theory.Decomposition(*parts))
 
 
 def attach(overlay: Overlay) -> None:

@@ -82,6 +82,7 @@ TEXT = {
     "or `failed`",
     "engine": "the engine that computed the row",
     "theory_kind": "whether the theory is `exact`, `asymptotic` or a `bound`",
+    "theory_gap": "why the row has no theory, if it has a `pool` or a formula was withheld",
     "blocks": "CoCoA's block sizes",
     "reason": "why the point failed",
 }

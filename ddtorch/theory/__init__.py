@@ -23,7 +23,7 @@ from ddtorch.theory.isotropic import (
 )
 from ddtorch.theory.random_features import Shrinkage, pool_risk, pool_shrinkage, random_feature_risk
 from ddtorch.theory.spherical import Modes, activation_modes, kernel_modes
-from ddtorch.theory.universality import near_gaussian
+from ddtorch.theory.universality import is_even, leverage_spread, near_gaussian
 
 __all__ = [
     "Decomposition",
@@ -40,8 +40,10 @@ __all__ = [
     "descent_risk",
     "drop_one_change",
     "equivalent_covariance",
+    "is_even",
     "kernel_modes",
     "least_squares_error",
+    "leverage_spread",
     "logistic_error",
     "max_margin",
     "mismatch_risk",

@@ -26,6 +26,12 @@ def _effective_ridge(n: np.ndarray, eigenvalues: np.ndarray, ridge: np.ndarray) 
     return np.where((ridge == 0) & ((eigenvalues > 0).sum(-1) <= n), 0, np.exp(high))
 
 
+def learnt_shares(n: ArrayLike, eigenvalues: ArrayLike, ridge: ArrayLike) -> np.ndarray:
+    """e_i/(e_i + κ): how much of each mode a fit learns."""
+    n, eigenvalues, ridge = nonnegative(n=n, eigenvalues=eigenvalues, ridge=ridge)
+    return ratio(eigenvalues, eigenvalues + _effective_ridge(n, eigenvalues, ridge)[..., None])
+
+
 def covariance_risk(
     n: ArrayLike,
     eigenvalues: ArrayLike,
@@ -40,15 +46,13 @@ def covariance_risk(
     least squares interpolation". If the features are nonlinear functions of `dim` inputs, give
     that: the risk is then NaN where `near_gaussian` fails.
     """
-    n, eigenvalues, noise, ridge = nonnegative(
-        n=n, eigenvalues=eigenvalues, noise_var=noise_var, ridge=ridge
-    )
-    learnt = ratio(eigenvalues, eigenvalues + _effective_ridge(n, eigenvalues, ridge)[..., None])
+    n, noise = nonnegative(n=n, noise_var=noise_var)
+    learnt = learnt_shares(n, eigenvalues, ridge)
     load = (learnt**2).sum(-1) / n
     unlearnt = np.maximum((np.asarray(powers) * (1 - learnt) ** 2).sum(-1), 0)
     bias, variance = ratio(unlearnt, 1 - load), ratio(noise * load, 1 - load)
     if dim is not None:
-        holds = near_gaussian(dim, n, eigenvalues.shape[-1], learnt.sum(-1))
+        holds = near_gaussian(dim, n, learnt.shape[-1], learnt.sum(-1))
         bias, variance = np.where(holds, bias, np.nan), np.where(holds, variance, np.nan)
     return Decomposition(*np.broadcast_arrays(bias + variance + noise, bias, variance))
 

@@ -22,7 +22,7 @@ from numpy.typing import ArrayLike
 
 from ddtorch.settings import require
 from ddtorch.theory.numbers import nonnegative, ratio
-from ddtorch.theory.universality import near_gaussian
+from ddtorch.theory.universality import Fit, leverage_spread, near_gaussian
 
 Penalty = ArrayLike | Literal["optimal"]
 _STEPS_PER_DECADE = 8
@@ -31,7 +31,8 @@ _STEPS_PER_DECADE = 8
 class Shrinkage(NamedTuple):
     """κ, d₁, d₂, B₁ and B₂: all that the risk needs to know about a kernel and a target.
 
-    `pool_shrinkage` gives each as a vector, in rising order of κ.
+    `pool_shrinkage` gives each as a vector, in rising order of κ, with the pool's
+    `leverage_spread` there.
 
     >>> pool = pool_shrinkage(np.eye(50), np.ones(50))
     >>> round(float(pool.d1[0])), round(float(pool.d1[-1]))  # the modes learnt
@@ -43,11 +44,13 @@ class Shrinkage(NamedTuple):
     d2: np.ndarray
     b1: np.ndarray
     b2: np.ndarray
+    spread: np.ndarray = np.zeros(())
 
 
-def _risk(
+def fit_at(
     n: ArrayLike, p: ArrayLike, at: Shrinkage, ensemble: ArrayLike = 1, dim: ArrayLike | None = None
-) -> np.ndarray:
+) -> Fit:
+    """The risk of a fit with this shrinkage."""
     n, p, ensemble = nonnegative(n=n, p=p, ensemble=ensemble)
     require((ensemble >= 1).all(), "ensemble must be at least 1.")
 
@@ -55,10 +58,12 @@ def _risk(
         unused = n - at.d1 + rho * (at.d1 - at.d2)
         return ratio(n * (rho * at.b2 + (1 - rho) * at.b1), unused)
 
-    single = risk(1 - np.minimum(ratio(at.d1 - at.d2, p - at.d2), 1))
+    rho = 1 - np.minimum(ratio(at.d1 - at.d2, p - at.d2), 1)
+    single = risk(rho)
     shared = np.minimum(risk(1.0), 1e300)  # so that ∞ − ∞ does not arise
     holds = dim is None or near_gaussian(dim, n, p, at.d1)
-    return np.where(holds, shared + (single - shared) / ensemble, np.nan)
+    mean = np.where(holds, shared + (single - shared) / ensemble, np.nan)
+    return Fit(mean, at.d1, ratio(at.d1 - rho * (at.d1 - at.d2), n))
 
 
 def _solve(
@@ -75,7 +80,7 @@ def _solve(
         levels = np.linspace(*span, 2000)
         grid = shrinkage(levels)
         reachable = grid.d1 < np.minimum(n, p)[..., None]
-        risks = np.where(reachable, _risk(n[..., None], p[..., None], grid), np.inf)
+        risks = np.where(reachable, fit_at(n[..., None], p[..., None], grid).risk, np.inf)
         return shrinkage(levels[risks.argmin(-1)])
     (penalty,) = nonnegative(ridge=ridge)
     low, high = (np.full(np.broadcast(n, p, penalty).shape, end) for end in span)
@@ -114,6 +119,20 @@ def random_feature_risk(
     >>> random_feature_risk(80, [40, 160], decay, decay, noise_var=0.25).round(3)
     array([3.52 , 2.729])
     """
+    at = solve_spectrum(n, p, eigenvalues, powers, noise_var, ridge, multiplicities)
+    return fit_at(n, p, at, ensemble, dim).risk
+
+
+def solve_spectrum(
+    n: ArrayLike,
+    p: ArrayLike,
+    eigenvalues: ArrayLike,
+    powers: ArrayLike,
+    noise_var: float,
+    ridge: Penalty,
+    multiplicities: ArrayLike,
+) -> Shrinkage:
+    """A fit's shrinkage, for the arguments of `random_feature_risk`."""
     values, powers, noise, counts = nonnegative(
         eigenvalues=eigenvalues, powers=powers, noise_var=noise_var, multiplicities=multiplicities
     )
@@ -129,7 +148,7 @@ def random_feature_risk(
         return Shrinkage(kappa, learnt @ counts, learnt**2 @ counts, *biases)
 
     scale = np.log(np.where(np.isfinite(values), values, 0) @ counts + 1e-100)
-    return _risk(n, p, _solve(shrinkage, (scale - 60, scale + 30), n, p, ridge), ensemble, dim)
+    return _solve(shrinkage, (scale - 60, scale + 30), n, p, ridge)
 
 
 def pool_shrinkage(gram: ArrayLike, targets: ArrayLike, intercept: bool = False) -> Shrinkage:
@@ -159,12 +178,14 @@ def pool_shrinkage(gram: ArrayLike, targets: ArrayLike, intercept: bool = False)
     q, v = lost.mean(0), (lost**2).mean(0)
     d1 = (1 - lost).sum(0)
     d2 = d1 - q / v * (lost * (1 - lost)).sum(0)
-    slack, b1, b2 = vectors**2 @ lost, np.zeros_like(levels), np.zeros_like(levels)
+    squares = vectors**2
+    slack, b1, b2 = squares @ lost, np.zeros_like(levels), np.zeros_like(levels)
     for output, projected in zip(y.T, y.T @ vectors, strict=True):
         residuals = vectors @ (projected[:, None] * lost) / slack
         b1 += output @ residuals / size
         b2 += (residuals**2).mean(0) * (1 - d2 / size)
-    return Shrinkage(levels / q, d1, np.clip(d2, 0, d1), np.maximum(b1, 0), b2)
+    spread = leverage_spread(squares, 1 - lost)
+    return Shrinkage(levels / q, d1, np.clip(d2, 0, d1), np.maximum(b1, 0), b2, spread)
 
 
 def pool_risk(
@@ -185,10 +206,15 @@ def pool_risk(
     >>> round(float(pool_risk(40, np.inf, pool)))  # least squares on pure noise: 1/(1 − 20/40)
     2
     """
+    return fit_at(n, p, solve_pool(n, p, pool, ridge), ensemble, dim).risk
+
+
+def solve_pool(n: ArrayLike, p: ArrayLike, pool: Shrinkage, ridge: Penalty) -> Shrinkage:
+    """A fit's shrinkage, for the arguments of `pool_risk`."""
     steps = np.arange(len(pool.kappa))
-    logs = [np.log(np.maximum(column, 1e-300)) for column in pool]
+    logs = [np.log(np.maximum(column, 1e-300)) for column in pool[:-1]]
 
     def shrinkage(level: np.ndarray) -> Shrinkage:
         return Shrinkage(*(np.exp(np.interp(level, steps, column)) for column in logs))
 
-    return _risk(n, p, _solve(shrinkage, (0, steps[-1]), n, p, ridge), ensemble, dim)
+    return _solve(shrinkage, (0, steps[-1]), n, p, ridge)

@@ -15,7 +15,8 @@ def _standing(row: pd.Series, curves: pd.DataFrame, risk: str) -> list[str]:
 
     It is sought along the width, at the least penalty.
     """
-    from ddtorch.views.report import peak  # it imports pandas, which a refusal must not wait for
+    # It imports pandas, which a refusal must not wait for.
+    from ddtorch.views.report import ends_early, peak
 
     ratio = row["params"] / row["threshold"]
     side = "below" if ratio < 1 else "past"
@@ -26,7 +27,9 @@ def _standing(row: pd.Series, curves: pd.DataFrame, risk: str) -> list[str]:
     ]
     least = pd.to_numeric(curves["ridge"], errors="coerce").fillna(np.inf)
     curve = curves[least == least.min()].sort_values("width")
-    if curve["width"].is_unique and (position := peak(curve[risk])) is not None:
+    if ending := ends_early(curve):
+        lines.append(ending)
+    elif curve["width"].is_unique and (position := peak(curve[risk])) is not None:
         top = curve.iloc[position]
         lines.append(
             f"The peak is test_mse {top[risk]:.4g}, at model={top['model']} "

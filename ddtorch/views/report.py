@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 
+from ddtorch.experiment import is_setting
 from ddtorch.views import thresholds
 from ddtorch.views.curves import Curves
 from ddtorch.views.panels import PREDICTED, risk_of
@@ -49,6 +50,21 @@ def peak(values: ArrayLike, lower_quartiles: ArrayLike | None = None) -> int | N
     return int(known[1 + np.where(stands, inner, -np.inf).argmax()]) if stands.any() else None
 
 
+def ends_early(rows: pd.DataFrame) -> str:
+    """If a curve over growing models stays below the counted threshold, the words that say so.
+    A bump on such a curve is not the peak."""
+    sizes = rows.reindex(columns=["params", "threshold"]).astype(float)
+    is_growing = sizes["params"].nunique() > 2 and sizes["threshold"].nunique() == 1
+    is_below = (sizes["params"] < sizes["threshold"]).all()
+    if not (is_growing and is_below) or thresholds.uses_cross_entropy(rows):
+        return ""
+    params, threshold = sizes.max()
+    return (
+        f"The curve ends before the peak, at {params:,.0f} parameters; the threshold is "
+        f"{threshold:,.0f}."
+    )
+
+
 def _risks(rows: pd.DataFrame, risk: str) -> tuple[np.ndarray, np.ndarray | None]:
     """The medians and lower quartiles. A run that diverged is no peak, but a pole is one."""
     if has(rows, risk):
@@ -64,7 +80,7 @@ def _picks(curves: Curves, rows: pd.DataFrame, risk: str) -> list[tuple[str, int
         return [("", position) for position in range(len(rows))]
     risks, lower = _risks(rows, risk)
     picks = [("best", int(np.nanargmin(risks)))] if np.isfinite(risks).any() else []
-    if curves.is_numeric and (top := peak(risks, lower)) is not None:
+    if curves.is_numeric and not ends_early(rows) and (top := peak(risks, lower)) is not None:
         picks.append(("peak", top))
     return [*picks, ("widest" if curves.along == "width" else "last", len(rows) - 1)]
 
@@ -74,7 +90,9 @@ def _findings(curves: Curves, rows: pd.DataFrame, risk: str) -> list[str]:
     said = []
     risks, lower = _risks(rows, risk)
     is_curve = curves.is_numeric and np.isfinite(risks).sum() > _SHORT_CURVE
-    if is_curve and peak(risks, lower) is None:
+    if is_curve and (ending := ends_early(rows)):
+        said.append(ending)
+    elif is_curve and peak(risks, lower) is None:
         said.append(f"{risk} shows no peak over {curves.along}.")
     if len(rows) > 1 and thresholds.is_measured(curves, rows):
         swept = Curves(curves.summary, curves.along, curves.along, curves.keys)
@@ -153,6 +171,30 @@ def _rank_deficiency(results: pd.DataFrame) -> list[str]:
     ]
 
 
+def _theory_gaps(results: pd.DataFrame) -> list[str]:
+    """Which rows lack the theory that they might have had, with a line for each reason."""
+    rows = results.reindex(columns=["solver", "theory_mse", "theory_error", "theory_gap"])
+    gaps = rows.pop("theory_gap").astype("string").fillna("")
+    is_blank = rows.pop("solver").eq("predict") & rows.isna().all(axis=1)
+    gaps = gaps.mask(is_blank & (gaps == ""), "no formula covers them")
+    swept = [key for key in results if is_setting(key) and results[key].nunique() > 1]
+    lines = []
+    for reason in gaps[gaps != ""].unique():
+        own = results[gaps == reason]
+        places = [_values(key, own[key]) for key in swept if own[key].nunique()]
+        where = f" ({', '.join(places)})" * bool(places)
+        lines.append(f"{len(own)} of {len(results)} rows have no prediction{where}: {reason}.")
+    advice = "A larger ridge may help; docs/theory.md gives the conditions."
+    return [*lines, f"  {advice}"] if lines else []
+
+
+def _values(key: str, column: pd.Series) -> str:
+    values = column.dropna().drop_duplicates()
+    if len(values) > _SHORT_CURVE and pd.api.types.is_numeric_dtype(values):
+        return f"{key}={shown(values.min())}…{shown(values.max())}"
+    return f"{key}={','.join(map(shown, values))}"
+
+
 def troubles(results: pd.DataFrame) -> list[str]:
     """A line for each kind of row that a reader should not take at face value."""
     # A run that was told to stop early has done what it was told.
@@ -160,15 +202,10 @@ def troubles(results: pd.DataFrame) -> list[str]:
     lines = [
         f"{count} of {len(results)} rows have status {status}." for status, count in counts.items()
     ]
-    rows = results.reindex(columns=["solver", "theory_mse", "theory_error"])
-    if blank := (rows.pop("solver").eq("predict") & rows.isna().all(axis=1)).sum():
-        lines.append(
-            f"{blank} of {len(results)} rows have no prediction: no formula holds there. A larger "
-            "ridge may help; docs/theory.md gives the conditions."
-        )
     failed = results[results["status"] == "failed"]
     reasons = failed["reason"].unique() if "reason" in results else []
-    return [*lines, *(f"  {reason}" for reason in reasons[:5]), *_rank_deficiency(results)]
+    lines += [f"  {reason}" for reason in reasons[:5]]
+    return [*lines, *_theory_gaps(results), *_rank_deficiency(results)]
 
 
 def expected(claim: str) -> str:

@@ -10,6 +10,7 @@ from tensorboard.backend.event_processing.plugin_event_multiplexer import EventM
 
 from ddtorch.views import events, report
 from ddtorch.views.curves import Curves
+from ddtorch.views.recommendation import sweep_choice
 from ddtorch.views.summary import summarise
 
 
@@ -46,6 +47,23 @@ def test_no_peak_is_named_where_there_is_none(risks):
 
 def test_a_peak_is_named_even_below_the_first_point():
     assert listed(rows([5, 1, 2, 1.5, 0.5])) == {"best": "50", "peak": "30", "widest": "50"}
+
+
+def test_a_bump_on_a_curve_that_ends_before_the_threshold_is_not_the_peak():
+    table = rows([5, 1, 2, 1.5, 0.5], params=[11, 21, 31, 41, 51], model="rff", ridge=0.0)
+    early, crossing = table.assign(threshold=2239), table.assign(threshold=30)
+    ending = "The curve ends before the peak, at 51 parameters; the threshold is 2,239."
+    assert "peak" not in listed(early) and ending in said(early)
+    assert listed(crossing)["peak"] == "30" and "ends before" not in said(crossing)
+    early, crossing = (summarise(each.assign(loo_mse=1.0)) for each in (early, crossing))
+    assert sweep_choice(early.iloc[-1], early).splitlines()[2:] == [ending]
+    assert "The peak is test_mse 2, " in sweep_choice(crossing.iloc[-1], crossing)
+
+
+def test_rows_without_theory_are_named_with_their_reason():
+    table = rows([1, 2, 3, 4], ridge=0.0, theory_gap=["", "uneven", "uneven", np.nan])
+    assert report.troubles(table)[0] == "2 of 4 rows have no prediction (width=20,30): uneven."
+    assert report.troubles(table.assign(theory_gap="")) == []
 
 
 def test_the_report_judges_by_the_score_that_is_drawn():
