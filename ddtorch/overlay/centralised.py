@@ -14,7 +14,7 @@ from ddtorch.linalg.system import System, squares
 from ddtorch.overlay import tails
 from ddtorch.overlay.rows import Overlay
 from ddtorch.solvers import LMMSE
-from ddtorch.theory.covariance import learnt_shares
+from ddtorch.theory.covariance import learnt_shares, risk_of_shares
 from ddtorch.theory.numbers import ratio
 from ddtorch.theory.universality import Fit
 
@@ -89,12 +89,10 @@ def _correlated(
             return
     values, powers = truth.modes(point.width, point.fake_features, prior)
     shared = ridge[:1] if (ridge == ridge[0]).all() else ridge
-    risk = theory.covariance_risk(
-        point.n, values, powers[:, None], unexplained[:, None], shared[:, None]
-    )
+    learnt = learnt_shares(point.n, values, shared[:, None])
+    risk = risk_of_shares(point.n, learnt, powers[:, None], unexplained[:, None])
     holds = np.array(True)
     if truth.latent:
-        learnt = learnt_shares(point.n, values, shared[:, None])
         fit = Fit(risk.risk, learnt.sum(-1), (learnt**2).sum(-1) / point.n)
         spread = tails.nonlinear_input_spread(overlay.work, fit, point.params)
         holds = tails.holds_by_law(spread, fit, truth.latent, point.n, point.params)

@@ -12,7 +12,7 @@ from ddtorch.linalg.columns import add_outer
 from ddtorch.linalg.system import EPS
 from ddtorch.models import FeatureModel
 from ddtorch.overlay.rows import CENTRED, Overlay
-from ddtorch.theory.covariance import learnt_shares
+from ddtorch.theory.covariance import learnt_shares, risk_of_shares
 from ddtorch.theory.numbers import ratio
 
 _ROWS_AT_ONCE = 2048
@@ -101,11 +101,12 @@ def attach(overlay: Overlay) -> None:
                 ridge = np.array(
                     [theory.tuned_ridge(n, *trial) for trial in zip(*law, strict=True)]
                 )
-            learnt = learnt_shares(n, law[0], ridge)[:, :width]  # fake features are Gaussian
+            shares = learnt_shares(n, law[0], ridge)
+            learnt = shares[:, :width]  # fake features are Gaussian
             spread = theory.leverage_spread(squares, learnt[..., None])
             holds = theory.is_even(spread, ratio((learnt**2).sum(1, keepdims=True), n))
             # An intercept is one more fitted column, which multiplies the risk by 1 + 1/n.
-            risk = theory.covariance_risk(n, *law, ridge).risk * (1 + point.intercept / point.n)
+            risk = risk_of_shares(n, shares, *law[1:]).risk * (1 + point.intercept / point.n)
             if not point.intercept:
                 fitted = (own_mean * work.draws.tensor(learnt)[:, None]) @ teacher.mT
                 drawn, expected, unfitted = (

@@ -46,14 +46,20 @@ def covariance_risk(
     least squares interpolation". If the features are nonlinear functions of `dim` inputs, give
     that: the risk is then NaN where `near_gaussian` fails.
     """
-    n, noise = nonnegative(n=n, noise_var=noise_var)
     learnt = learnt_shares(n, eigenvalues, ridge)
+    risk = risk_of_shares(n, learnt, powers, noise_var)
+    holds = dim is None or near_gaussian(dim, n, learnt.shape[-1], learnt.sum(-1))
+    return Decomposition(*(np.where(holds, part, np.nan) for part in risk))
+
+
+def risk_of_shares(
+    n: ArrayLike, learnt: np.ndarray, powers: ArrayLike, noise_var: ArrayLike
+) -> Decomposition:
+    """`covariance_risk`, from the result of `learnt_shares`."""
+    n, noise = nonnegative(n=n, noise_var=noise_var)
     load = (learnt**2).sum(-1) / n
     unlearnt = np.maximum((np.asarray(powers) * (1 - learnt) ** 2).sum(-1), 0)
     bias, variance = ratio(unlearnt, 1 - load), ratio(noise * load, 1 - load)
-    if dim is not None:
-        holds = near_gaussian(dim, n, learnt.shape[-1], learnt.sum(-1))
-        bias, variance = np.where(holds, bias, np.nan), np.where(holds, variance, np.nan)
     return Decomposition(*np.broadcast_arrays(bias + variance + noise, bias, variance))
 
 
