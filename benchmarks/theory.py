@@ -12,14 +12,14 @@ from benchmarks.peers import mse
 from ddtorch import Experiment, models, solvers, sweep
 from ddtorch.data import MNIST, Digits, Gaussian
 from ddtorch.draws import Draws
-from ddtorch.overlay import random_features
+from ddtorch.overlay import tails
 
 FIRST_TRIAL = Draws(0, (0,))
 
 
 def ours(experiment, key, score, seconds=2.5, **axes):
     def job():
-        random_features.POOLS.clear()
+        tails.POOLS.clear()
         rows = sweep(experiment, **axes)
         return dict(zip(rows[key], rows[score], strict=True))
 

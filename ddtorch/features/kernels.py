@@ -36,10 +36,6 @@ class KernelFunction:
         """k from ‖z‖², ‖z′‖² and zᵀz′. The first two broadcast; `products` may be overwritten."""
         raise NotImplementedError
 
-    def tail_dimension(self, dim: int) -> int:
-        """The dimension by which `theory.near_gaussian` should judge it, on N(0, I) inputs."""
-        return dim
-
     def profile(self, left: np.ndarray, right: np.ndarray, products: np.ndarray) -> np.ndarray:
         """`of_products` for NumPy arrays."""
         return self.of_products(*map(torch.tensor, (left, right, products))).numpy()
@@ -128,10 +124,6 @@ class GaussianKernel(DistanceKernel):
     >>> GaussianKernel(0.5**0.5)(points, points)[0]
     tensor([1.0000, 0.3679])
     """
-
-    def tail_dimension(self, dim: int) -> int:
-        """A wide kernel is nearly a polynomial, whose tails are as heavy as in a third as many."""
-        return dim if self.bandwidth <= math.sqrt(2 * dim) else dim // 3
 
     def cancels_under(self, lengths: torch.Tensor) -> torch.Tensor:
         return lengths / _LOSS * (lengths.sqrt() > math.sqrt(_LOSS) * self.bandwidth)

@@ -249,6 +249,12 @@ def _kernel_lost_its_digits(keys: Keys, rows: Rows) -> bool:
     return bool(_kernel_on_features(keys) or "data.content" in keys or is_tiny)
 
 
+def _theory_assumes_gaussian_features(keys: Keys) -> bool:
+    is_random = keys["model"] in ("rff", "relu", "kernel", "frozen", "ntk")
+    is_nonlinear = is_random or keys.get("data.covariance") == "nonlinear"
+    return bool(keys["pool"]) or (keys["data"] == "gaussian" and is_nonlinear)
+
+
 def trained_otherwise(keys: Keys, rows: Rows) -> bool:
     """Whether a fit that format 2 began kept its id, although it now takes other steps."""
     is_cut = _picks_its_step(keys, of_network=True) and _network_step_is_cut(keys, rows)
@@ -309,6 +315,7 @@ CORRECTIONS = (
         lambda keys: "solver.code" in keys and keys["intercept"],
         lambda keys, rows: True,
     ),
+    Correction("theory only where it holds", _theory_assumes_gaussian_features, _has_theory),
 )
 _BY_NAME = 9  # the first corrections know a model, data set or solver only by its name
 REVISION = len(CORRECTIONS)  # what a file written now has been corrected for

@@ -76,15 +76,6 @@ class KernelModel(LinearModel):
         """Its kernel's spectrum, if the problem's inputs were standard normal."""
         return isotropic_modes(self.limit(problem).kernel, problem.inputs.count, intercept)
 
-    def tail_dimension(self, problem: Problem) -> int:
-        """What `theory.near_gaussian` should take as the inputs' dimension."""
-        dim = problem.inputs.count
-        return self.limit(problem).kernel.tail_dimension(dim) if self.has_kernel else dim
-
-    def has_idle_units(self, problem: Problem) -> bool:
-        """Whether an offset keeps some of its units on one side of their bend for most inputs."""
-        return False
-
     @property
     def has_modes(self) -> bool:
         """Whether `modes` is known for these settings."""

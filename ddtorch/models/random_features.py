@@ -154,11 +154,6 @@ class ReLU(RandomFeatures):
         bias = self._constant(problem)
         return Limit(named_kernel(self.activation, problem.inputs.count, bias=bias))
 
-    def has_idle_units(self, problem: Problem) -> bool:
-        inputs = problem.typical_inputs
-        offset = inputs.mean(0).square().sum() + self._constant(problem) ** 2
-        return self.activation != "tanh" and bool(offset > inputs.var(0).sum() / 4)
-
     def has_formula(self, setup: Setup) -> bool:
         return super().has_formula(setup) and (self.has_kernel or not self.has_bias(setup.source))
 

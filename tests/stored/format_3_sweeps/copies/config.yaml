@@ -11,7 +11,7 @@ settings:
   model.loss: squared
   data: table
   data.n: null
-  data.n_val: null
+  data.n_val: 3
   data.label_noise: 0.0
   data.target: y
   data.task: auto
@@ -31,7 +31,20 @@ settings:
   data.content: 3ba389149bc5
   data.copies_stay: true
   data.adjusted: true
-  solver: exact
+  solver: gd
+  solver.lr: null
+  solver.momentum: null
+  solver.epochs: 50
+  solver.weight_decay: 0.0
+  solver.optimizer: SGD
+  solver.optimizer_options: null
+  solver.schedule: null
+  solver.schedule_options: null
+  solver.schedule_interval: null
+  solver.tolerance: null
+  solver.keep: best
+  solver.leap: null
+  solver.logs: 20
   width: 3
   fake_features: 0
   ridge: 0.0
