@@ -176,6 +176,11 @@ class Point(Experiment, Setup):
                 single and "loo" not in self.solver.lacks,
                 "Leave-one-out needs one task, and solver=exact, gd or sgd.",
             )
+            require(
+                not self.source.repeats_rows,
+                "Leave-one-out would keep the copies that your sampler makes of a row. Remove loo "
+                "and ridge=loo, or the sampler's weights.",
+            )
             require(self.n > 1 + self.intercept, "Leave-one-out needs more samples. Raise data.n.")
         for asked, key in (
             (self.ridge == "optimal", "ridge=optimal"),
@@ -246,16 +251,19 @@ class Point(Experiment, Setup):
         )
         if acting or self.engine == "lightning":
             identity |= trainer_identity(acting or {})
-        if self.source.n_val and self._depends_on_validation(acting or {}):
-            identity |= self.source.validation_identity()
+        if self.source.n_val:
+            identity |= self._validation_identity(acting or {})
         if self.model.takes_augmentation and self.data.is_redrawn:
             identity["data.redrawn"] = True
         return identity
 
-    def _depends_on_validation(self, acting: Mapping[str, Any]) -> bool:
-        """It does not if the rows are spare ones, and only a checkpoint callback asks for them."""
-        is_asked = self.data.n_val or self.solver.keeps_best or trainer_keys.validates(acting)
-        return bool(is_asked or self.n < self.data.samples())
+    def _validation_identity(self, acting: Mapping[str, Any]) -> dict[str, Any]:
+        """It is empty if the rows are spare ones, and only a checkpoint callback asks for them."""
+        if self.data.n_val or self.solver.keeps_best:  # that key is in the id already
+            return self.source.validation_identity()
+        if trainer_keys.validates(acting) or self.n < self.data.samples():
+            return {"data.n_val": self.source.n_val, **self.source.validation_identity()}
+        return {}
 
     @cached_property
     def identity(self) -> dict[str, Any]:

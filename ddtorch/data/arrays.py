@@ -12,7 +12,7 @@ import numpy as np
 
 from ddtorch.data.base import Data, Problem
 from ddtorch.data.batches import Batch, minibatch
-from ddtorch.data.loaders import Reader, readers_of
+from ddtorch.data.loaders import MAX_BYTES, Reader, distinct, readers_of
 from ddtorch.draws import Draws
 from ddtorch.errors import InputError
 from ddtorch.lazy import torch
@@ -20,7 +20,7 @@ from ddtorch.linalg.columns import Columns
 from ddtorch.settings import Array, require, setting
 
 ARRAYS = ("x", "y", "x_test", "y_test", "x_val", "y_val")
-_NAMING_ROWS = 64  # of a Dataset that is read in part; they stand for it in the id
+_SAMPLED_ROWS = 1000  # of a Dataset that is too large to hold
 
 
 class Samples(Array):
@@ -51,8 +51,20 @@ class Reading:
     """What the arrays do not tell of the loader that they were read from."""
 
     weights: np.ndarray | None  # of its sampler, if the rows' chances differ
-    random: Reader | None  # its rows, if a transform is random
-    is_whole: bool  # or else only as many rows were read as `n` needs
+    reader: Reader | None  # if rows have to be read again
+    is_random: bool  # whether a transform is
+    # If it is too large to hold, `x` and `y` are only the rows at these positions. They name it in
+    # the id, and no trial trains on them.
+    sampled: np.ndarray | None
+
+    @staticmethod
+    def of(reader: Reader) -> Reading:
+        is_random, sampled = reader.is_random(), None
+        if reader.rows is not None and reader.is_too_large:
+            count = max(1, min(_SAMPLED_ROWS, reader.most_rows // 10))
+            sampled = distinct(np.random.default_rng(0), len(reader.rows), count)
+        is_needed = is_random or sampled is not None
+        return Reading(reader.weights, reader if is_needed else None, is_random, sampled)
 
 
 def _digest(values: Any) -> str:
@@ -109,6 +121,9 @@ class Arrays(Data):
                 shape[1:] == alike, f"A row of {name[0]} has shape {alike}, of {name} {shape[1:]}."
             )
         self._check_classes("y_test")
+        if self.x_val and self.x_val == self.x_test:  # they are test rows, and may choose nothing
+            for name in ARRAYS[4:]:
+                object.__setattr__(self, name, None)
 
     def _check_classes(self, name: str) -> None:
         if self.classes and (held_out := getattr(self, name)):
@@ -117,12 +132,10 @@ class Arrays(Data):
 
     def own_identity(self) -> dict[str, Any]:
         content = [getattr(self, name) for name in ARRAYS[:4]]
-        weights = self._weights
-        if self.reading and not self.reading.is_whole:  # alike for every n
-            content[:2] = (Samples("y", each.values[:_NAMING_ROWS]) for each in content[:2])
-            weights = None if weights is None else weights[:_NAMING_ROWS]
-        if weights is not None:
-            content.append(Samples("weights", weights))
+        if self._weights is not None:
+            content.append(Samples("weights", self._weights))
+        if self._is_partial:
+            content.append(self.pool_rows)
         return {**super().own_identity(), "data.content": _digest(content)}
 
     @cached_property
@@ -136,6 +149,10 @@ class Arrays(Data):
             return None
         require(is_vector, "task=classification needs one class for each row in y.")
         classes: list[Any] = np.unique(y).tolist()
+        if self._is_partial and y.dtype.kind in "iu":  # some may be missing from the sample
+            seen = [each.values for each in (self.y, self.y_test, self.y_val) if each]
+            last = max(int(values.max()) for values in seen)
+            classes = list(range(min(classes[0], 0), last + 1)) if last < 10**5 else classes
         require(
             self.task != "auto" or is_text or len(classes) <= max(20, len(y) / 5),
             f"y has {len(classes)} whole values in {len(y)} rows, which may be classes or amounts. "
@@ -166,6 +183,8 @@ class Arrays(Data):
 
     @property
     def pool_rows(self) -> int:
+        if self._is_partial:
+            return len(self.reading.reader.rows) - len(self.x.values)
         return len(self.x.values) - (0 if self.x_test else self.test_rows)
 
     def samples(self, task: int = 0) -> int:
@@ -174,6 +193,13 @@ class Arrays(Data):
     def check(self, tasks: int) -> None:
         require(tasks == 1, "Data of your own has one task. Remove tasks.")
         require(self.pool_rows, "x has no row left to train on.")
+        if self._is_partial:
+            rows, most = self.samples(), self.reading.reader.most_rows
+            require(
+                rows <= most,
+                f"{rows:,} rows of the data take {rows / most * MAX_BYTES / 2**30:,.0f} GB, above "
+                f"the limit of {MAX_BYTES >> 30} GB. Set data.n to read only that many.",
+            )
         require(
             self.samples() <= self.pool_rows,
             f"data.n={self.n} is more than the {self.pool_rows} training rows.",
@@ -184,12 +210,20 @@ class Arrays(Data):
         return self.reading.weights if self.reading else None
 
     @property
+    def _is_partial(self) -> bool:
+        return bool(self.reading) and self.reading.sampled is not None
+
+    @property
+    def repeats_rows(self) -> bool:
+        return self._weights is not None
+
+    @property
     def nested_in_rows(self) -> bool:
-        return super().nested_in_rows and self._weights is None
+        return super().nested_in_rows and not self.repeats_rows
 
     @property
     def is_redrawn(self) -> bool:
-        return self._weights is not None or bool(self.reading and self.reading.random)
+        return self.repeats_rows or bool(self.reading and self.reading.is_random)
 
     def with_validation(self) -> Data:
         if not self.x_val:
@@ -203,8 +237,7 @@ class Arrays(Data):
         return replace(self, n_val=self.n_val or given)
 
     def validation_identity(self) -> dict[str, Any]:
-        own = {"data.val_content": _digest([self.x_val, self.y_val])} if self.x_val else {}
-        return super().validation_identity() | own
+        return {"data.val_content": _digest([self.x_val, self.y_val])} if self.x_val else {}
 
     def _tensors(self, draws: Draws, x: np.ndarray, y: np.ndarray) -> Batch:
         """From (trials, rows, …) values to flat inputs, and targets with classes one-hot."""
@@ -217,10 +250,32 @@ class Arrays(Data):
         generators = replace(draws, member=0).generators("train")
         return np.stack([rng.permutation(len(self.x.values)) for rng in generators])
 
+    def _first_rows(self, draws: Draws, count: int) -> np.ndarray:
+        """(trials, count): the positions of the training rows, and then of spare ones."""
+        if not self._is_partial:
+            return self._order(draws)[:, :count]
+        total, taken = len(self.reading.reader.rows), self.reading.sampled
+        generators = replace(draws, member=0).generators("train")
+        drawn = (distinct(rng, total, count + len(taken)) for rng in generators)
+        return np.stack([rows[~np.isin(rows, taken)][:count] for rows in drawn])
+
+    def _at(self, draws: Draws, rows: np.ndarray, seed: int | None = None) -> Batch:
+        """The rows at these positions. With a `seed`, their random transforms are drawn anew."""
+        if seed is None and not self._is_partial:
+            return self._tensors(draws, self.x.values[rows], self.y.values[rows])
+        read = zip(*(self.reading.reader.read(own, seed or 0) for own in rows), strict=True)
+        x, y = (torch.stack(parts).numpy(force=True) for parts in read)
+        require(
+            np.isfinite(x).all() and (not self.classes or np.isin(y, self.classes).all()),
+            "A row of the Dataset has a NaN, an infinity, or a class that its first rows lack.",
+        )
+        return self._tensors(draws, x, y)
+
     def _relabelled(self, draws: Draws, targets: torch.Tensor) -> torch.Tensor:
         def redraw() -> torch.Tensor:
             count, y = targets.shape[1], self.y.values
-            others = draws.each("redrawn", lambda rng: rng.integers(self.pool_rows, size=count))
+            pool = min(self.pool_rows, len(y))
+            others = draws.each("redrawn", lambda rng: rng.integers(pool, size=count))
             rows = np.take_along_axis(self._order(draws), others.cpu().numpy(), 1)
             return draws.tensor(y[rows].reshape(targets.shape).astype(float))
 
@@ -232,8 +287,7 @@ class Arrays(Data):
             own = self.x_val.values[None, :count], self.y_val.values[None, :count]
             inputs, targets = self._tensors(draws, *own)
             return inputs, self._relabelled(draws, targets.expand(len(draws.trials), -1, -1))
-        rows = self._order(draws)[:, : self.samples() + count]
-        inputs, targets = self._tensors(draws, self.x.values[rows], self.y.values[rows])
+        inputs, targets = self._at(draws, self._first_rows(draws, self.samples() + count))
         return inputs[:, -count:].clone(), self._relabelled(draws, targets)[:, -count:]
 
     def sample(self, draws: Draws) -> Problem:
@@ -248,17 +302,17 @@ class Arrays(Data):
         def draw_test() -> Batch:
             if self.x_test:
                 return self._tensors(draws, self.x_test.values[None], self.y_test.values[None])
-            held_out = order[:, self.pool_rows :]
+            held_out = self._order(draws)[:, self.pool_rows :]
             return self._tensors(draws, self.x.values[held_out], self.y.values[held_out])
 
-        order, n, part = self._order(draws), self.samples(), 0 if epoch is None else 1 + epoch
-        rows, generators = order[:, :n], draws.generators("reading", part)
-        if epoch is not None and self.reading.random:  # a network has one trial at a time
-            fresh = self.reading.random.read(rows[0], int(generators[0].integers(2**32)))
-            x, y = (values.numpy(force=True)[None] for values in fresh)
-        else:
-            x, y = self.x.values[rows], self.y.values[rows]
-        inputs, targets = self._tensors(draws, x, y)
+        n, generators = (
+            self.samples(),
+            draws.generators("reading", 0 if epoch is None else 1 + epoch),
+        )
+        rows, is_fresh = self._first_rows(draws, n), epoch is not None and self.reading.is_random
+        # A network has one trial at a time.
+        seed = int(generators[0].integers(2**32)) if is_fresh else None
+        inputs, targets = self._at(draws, rows, seed)
         targets = self._relabelled(replace(draws, member=0), targets)
         if (weights := self._weights) is not None:
             chances = weights[rows] / weights[rows].sum(1, keepdims=True)
@@ -273,20 +327,19 @@ def as_data(value: Any, **options: Any) -> Data:
     """A torch `Dataset` or a `LightningDataModule` as `Arrays` with these options.
 
     Each row is read once, and a network reads its rows again in each epoch if a transform is
-    random. Of a Dataset that is too large to hold, only the rows for `n` are read.
+    random. Of a Dataset that is too large to hold, each trial reads only its own `n` rows.
     """
     if isinstance(value, Data):
         return value
-    readers, needed = readers_of(value), options.get("n")
-    if needed:  # with the validation rows, and any test rows that are held out of them
-        needed += options.get("n_val") or math.ceil(needed / 4)
-        share = options.get("test_share", Arrays.test_share) * ("test" not in readers)
-        needed = max(math.ceil(needed / (1 - share)) + 1, _NAMING_ROWS)
-    train = readers["train"].within_limit(needed)
-    arrays: dict[str, Any] = dict(zip("xy", train.read(), strict=True))
-    for split in readers.keys() - {"train"}:
-        arrays[f"x_{split}"], arrays[f"y_{split}"] = readers[split].within_limit(None).read()
-    reading = Reading(
-        train.weights, train if train.is_random() else None, train is readers["train"]
-    )
+    readers = readers_of(value)
+    train, reading = readers["train"], Reading.of(readers.pop("train"))
+    arrays: dict[str, Any] = dict(zip("xy", train.read(reading.sampled), strict=True))
+    if reading.sampled is not None:
+        arrays |= {"x_test": arrays["x"], "y_test": arrays["y"]}
+    for split, reader in readers.items():
+        require(
+            not reader.is_too_large,
+            f"The {split} loader's rows are above the limit of {MAX_BYTES >> 30} GB.",
+        )
+        arrays[f"x_{split}"], arrays[f"y_{split}"] = reader.read()
     return Arrays(**options, **arrays, reading=reading)

@@ -180,6 +180,11 @@ class Data(Settings):
         return not (self.fitted_to_sample or self.n_val)
 
     @property
+    def repeats_rows(self) -> bool:
+        """Whether the training rows are drawn with replacement."""
+        return False
+
+    @property
     def is_redrawn(self) -> bool:
         """Whether a network gets its training rows anew in each epoch, from `redrawn`."""
         return False
@@ -218,8 +223,8 @@ class Data(Settings):
         return replace(self, n=n if isinstance(self.n, tuple) else n[0], n_val=count)
 
     def validation_identity(self) -> dict[str, Any]:
-        """The keys that name its validation rows, in the id of a point that they can change."""
-        return {"data.n_val": self.n_val}
+        """Keys that name validation rows of its own, in the id of a point that they can change."""
+        return {}
 
     def rows_after(self, draws: Draws, count: int) -> tuple[torch.Tensor, torch.Tensor]:
         """The inputs and targets of the samples that a larger `n` would add, with label noise."""

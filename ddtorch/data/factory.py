@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from typing import Any, ClassVar
 
 from ddtorch.data.arrays import ARRAYS, Arrays, as_data
-from ddtorch.data.loaders import TooLarge, seeded
+from ddtorch.data.loaders import seeded
 from ddtorch.errors import InputError
 from ddtorch.settings import Options, plain, setting
 
@@ -47,11 +47,10 @@ class DataFactory:
     def __call__(self, **options: Any) -> Arrays:
         own = self.keys(set(options))
         arguments = Options({name: options.pop(name) for name in sorted(own & set(options))})
-        read = self._read.get(arguments) or self._arrays(arguments, options)
-        if read["reading"] is None or read["reading"].is_whole:
-            self._read[arguments] = read
+        if arguments not in self._read:
+            self._read[arguments] = self._arrays(arguments, options)
         origin = {"data": self.name, **{f"data.{k}": v for k, v in arguments.items()}}
-        return _Made(**read | options, origin=Options(origin))
+        return _Made(**self._read[arguments] | options, origin=Options(origin))
 
     def _arrays(self, arguments: Mapping[str, Any], options: Mapping[str, Any]) -> dict[str, Any]:
         try:
@@ -63,16 +62,3 @@ class DataFactory:
         if not isinstance(data, Arrays):
             raise InputError(f"Name the class {type(data).__name__} itself in data._target_.")
         return {name: getattr(data, name) for name in (*ARRAYS, "reading")}
-
-
-def whole_or_by_n(value: Any) -> Any:
-    """A Dataset or DataModule as `Arrays`, or as a factory if each `data.n` must read its own."""
-    try:
-        return as_data(value)
-    except TooLarge:
-
-        def make() -> Any:
-            return value
-
-        make.__module__, make.__qualname__ = type(value).__module__, type(value).__qualname__
-        return make

@@ -5,7 +5,8 @@ from __future__ import annotations
 import random
 from collections.abc import Callable, Iterable, Iterator, Sized
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
+from functools import cached_property
 from types import SimpleNamespace
 from typing import Any
 
@@ -18,11 +19,8 @@ from ddtorch.settings import require
 
 MAX_BYTES = 2**34  # of inputs held in memory
 _PROBED_ROWS = 512  # that are read twice, to see whether a transform is random
+_MOST_SHUFFLED = 10**7  # rows
 _STAGES = ("training", "validating", "testing", "predicting", "sanity_checking")
-
-
-class TooLarge(InputError):
-    """A Dataset cannot be held whole."""
 
 
 @contextmanager
@@ -54,9 +52,9 @@ def _joined(batches: Iterable[Any]) -> Batch:
     return torch.cat(xs), torch.cat(ys)
 
 
-def _sampled(loader: Any) -> tuple[np.ndarray, np.ndarray | None]:
+def _sampled(loader: Any) -> tuple[np.ndarray | range, np.ndarray | None]:
     """Each row that a DataLoader can give, once, and their chances if those are not all alike."""
-    utils, sampler, everything = torch.utils.data, loader.sampler, np.arange(len(loader.dataset))
+    utils, sampler, everything = torch.utils.data, loader.sampler, range(len(loader.dataset))
     if loader.batch_size and type(sampler) in (utils.RandomSampler, utils.SequentialSampler):
         return everything, None
     if type(sampler) is utils.WeightedRandomSampler:
@@ -81,7 +79,7 @@ class Reader:
     """
 
     loader: Any
-    rows: np.ndarray | None
+    rows: np.ndarray | range | None
     weights: np.ndarray | None  # the sampler's, for each of `rows`
     hooks: Any = None
     stage: str = "training"
@@ -122,11 +120,12 @@ class Reader:
         finally:
             module.trainer = before
 
-    def read(self, positions: np.ndarray | slice = slice(None), seed: int = 0) -> Batch:
+    def read(self, positions: Iterable[int] | None = None, seed: int = 0) -> Batch:
         """Those of `rows` at these positions, with random transforms drawn from `seed`."""
         loader, utils = self.loader, torch.utils.data
         if self.rows is not None:
-            order, size = self.rows[positions].tolist(), loader.batch_size or 256
+            positions = range(len(self.rows)) if positions is None else positions
+            order, size = [int(self.rows[each]) for each in positions], loader.batch_size or 256
             loader = utils.DataLoader(
                 loader.dataset, size, sampler=order, collate_fn=loader.collate_fn
             )
@@ -140,28 +139,18 @@ class Reader:
         """Whether a row comes out otherwise each time that it is read."""
         if self.rows is None:
             return False
-        first, second = (self.read(slice(_PROBED_ROWS), seed) for seed in (0, 1))
+        probed = range(min(len(self.rows), _PROBED_ROWS))
+        first, second = (self.read(probed, seed) for seed in (0, 1))
         return not all(map(torch.equal, first, second))
 
-    def within_limit(self, needed: int | None) -> Reader:
-        """Itself, if its rows fit in memory. Otherwise it keeps the `needed` number, at random."""
-        if self.rows is None or not len(self.rows):
-            return self
-        each = self.read(slice(2))[0][0].nbytes
-        if each * len(self.rows) <= MAX_BYTES:
-            return self
-        if needed is None or each * needed > MAX_BYTES:
-            mend = "Give data.n, as in sweep(data=…, data__n=1000), to read only that many"
-            if self.stage != "training":
-                mend = "Give its held-out loaders fewer rows"
-            raise TooLarge(
-                f"{needed or len(self.rows):,} rows of the data take "
-                f"{each * (needed or len(self.rows)) / 2**30:,.0f} GB, above the limit of "
-                f"{MAX_BYTES >> 30} GB. {'Lower data.n' if needed else mend}."
-            )
-        kept = np.random.default_rng(0).permutation(len(self.rows))[:needed]
-        weights = None if self.weights is None else self.weights[kept]
-        return replace(self, rows=self.rows[kept], weights=weights)
+    @cached_property
+    def most_rows(self) -> int:
+        """How many of its rows fit in memory."""
+        return MAX_BYTES // max(self.read(range(1))[0].nbytes, 1)
+
+    @property
+    def is_too_large(self) -> bool:
+        return self.rows is not None and len(self.rows) > 1 and len(self.rows) > self.most_rows
 
 
 def readers_of(value: Any) -> dict[str, Reader]:
@@ -182,17 +171,27 @@ def readers_of(value: Any) -> dict[str, Reader]:
         own = getattr(value, method)
         return getattr(own, "__func__", own) is not getattr(LightningDataModule, method)
 
+    # Both stages start from one seed, so that a random split in `setup` is the same split.
     with seeded():
         value.prepare_data()
+    with seeded():
         value.setup("fit")
         readers = {"train": Reader.of(value.train_dataloader(), value)}
         if has("val_dataloader"):
-            with_test = has("test_dataloader")
-            kept = torch.get_rng_state()  # a random split of the test stage must not depend on it
-            validation = Reader.of(value.val_dataloader(), value, "validating")
-            torch.set_rng_state(kept)
-            readers["val" if with_test else "test"] = validation
-        if has("test_dataloader"):
+            split = "val" if has("test_dataloader") else "test"
+            readers[split] = Reader.of(value.val_dataloader(), value, "validating")
+    if has("test_dataloader"):
+        with seeded():
             value.setup("test")
             readers["test"] = Reader.of(value.test_dataloader(), value, "testing")
     return readers
+
+
+def distinct(rng: np.random.Generator, total: int, count: int) -> np.ndarray:
+    """`count` different numbers below `total`. A smaller count gives the first of them."""
+    if total <= _MOST_SHUFFLED:
+        return rng.permutation(total)[:count]
+    found: dict[int, None] = {}
+    while len(found) < count:
+        found |= dict.fromkeys(rng.integers(total, size=4096).tolist())
+    return np.array(list(found)[:count])

@@ -9,7 +9,7 @@ from collections.abc import Iterable, Mapping
 from dataclasses import fields
 from typing import Any
 
-from ddtorch.data.factory import whole_or_by_n
+from ddtorch.data import as_data
 from ddtorch.experiment import Experiment
 from ddtorch.lazy import pd, torch
 from ddtorch.settings import Settings, require
@@ -65,7 +65,7 @@ def sweep(experiment: Experiment | None = None, **axes: Any) -> pd.DataFrame:
     for group, options in choices.items():
         require(len(options), f"The sweep over {group} is empty.")
     choices["data"] = [
-        each if each is None or isinstance(each, type) else whole_or_by_n(each)
+        each if each is None or isinstance(each, type) else as_data(each)
         for each in choices.get("data", [fixed["data"]])
     ]
     variants = [

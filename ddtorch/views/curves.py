@@ -16,7 +16,13 @@ from ddtorch.views.summary import shown
 NAME = "(name)"  # the column for what the user calls each of several runs
 RUN = "(run)"  # the column for what we call them, where their settings do not tell them apart
 _CLASSES = ("model", "data", "solver")
-_DERIVED = (".content", ".chain", ".code")  # the endings of keys that are hashes of others
+_DERIVED = (
+    ".content",
+    ".chain",
+    ".code",
+    "solver.logs",
+    ".val_content",
+)  # the endings of keys that are hashes of others
 _PREFERRED = ("width", "fake_features", "data.n", "solver.first_block", "partitions", "tasks")
 
 

@@ -99,22 +99,55 @@ def test_the_validation_loader_gives_the_validation_rows():
 class Huge(utils.Dataset):
     reads = 0
 
+    def __init__(self, length):
+        self.length = length
+
     def __len__(self):
-        return 10**6
+        return self.length
 
     def __getitem__(self, row):
         self.reads += 1
-        return torch.full((3, 60, 60), float(row % 7)), float(row % 7)
+        return torch.full((3, 40, 40), np.sin(row)), row % 100
 
 
-def test_a_huge_dataset_is_refused_at_once_or_read_in_part():
-    huge = Huge()
-    with pytest.raises(InputError, match=r"1,000,000 rows .* 40 GB.* data\.n"):
-        sweep(data=huge)
-    assert huge.reads < 10
-    rows = sweep(data=huge, data__n=[50, 100], solver=Exact(), width=1)
-    assert rows.n.tolist() == [50, 100] and rows["data.content"].nunique() == 1
-    assert huge.reads < 1000 and (rows.test_mse < 1e-20).all()
+@pytest.mark.parametrize("length", [10**6, 10**10])
+def test_a_huge_dataset_is_refused_at_once_or_read_in_part(length):
+    huge = Huge(length)
+    experiment = Experiment(data=huge, solver=Exact(), width=1)
+    with pytest.raises(InputError, match=r"rows of the data take .* GB.* data\.n"):
+        sweep(experiment)
+    alone = sweep(experiment, data__n=10, trials=2)
+    among = sweep(experiment, data__n=[10, 300], data__n_val=40, trials=2)
+    assert alone.test_mse.tolist() == among.test_mse[:2].tolist() and alone.test_mse.is_unique
+    assert huge.reads < 5000 and experiment.data.outputs == 100
+
+
+def test_a_random_split_in_setup_is_one_split():
+    class Split(LightningDataModule):
+        def setup(self, stage):
+            self.parts = utils.random_split(ROWS, [200, 100])
+
+        def train_dataloader(self):
+            return utils.DataLoader(self.parts[0], 50)
+
+        def test_dataloader(self):
+            return utils.DataLoader(self.parts[1], 50)
+
+    _, data = build(Experiment(data=Split()))
+    assert len(torch.cat([inputs_of(data.train), inputs_of(data.test)]).unique(dim=0)) == 300
+
+
+def test_the_test_loader_is_not_taken_for_validation_rows():
+    train, test = (utils.DataLoader(utils.TensorDataset(x, x[:, 0]), 50) for x in X.split(150))
+    _, data = build(Experiment(data=module_of(train, val=test, test=test), solver=SGD(keep="best")))
+    rows = [inputs_of(each) for each in (data.train, data.validation, data.test)]
+    assert [*map(len, rows)] == [120, 30, 150] and len(torch.cat(rows).unique(dim=0)) == 300
+
+
+def test_leave_one_out_is_refused_where_a_sampler_makes_copies():
+    sampler = utils.WeightedRandomSampler(1 + torch.arange(300) % 2, 300)
+    with pytest.raises(InputError, match="copies"):
+        sweep(data=module_of(utils.DataLoader(ROWS, sampler=sampler)), solver=Exact(), ridge="loo")
 
 
 def test_the_advice_for_labels_that_are_floats_works():

@@ -143,3 +143,18 @@ def test_a_tables_validation_rows_are_no_copies_of_its_training_rows(tmp_path):
     data = Table(path=tmp_path / "twice.csv", target="y")
     found = sweep(model=RFF(), data=data, width=600, solver__keep="best", trials=3)
     assert (found.n == 192).all() and found.val_mse.mean() > 0.7
+
+
+def test_a_net_that_diverges_later_keeps_its_best():
+    solver = SGD(lr=1, epochs=200, keep="best")
+    experiment = Experiment(model=MLP(activation="relu"), solver=solver, width=20)
+    fast, plain = (
+        sweep(experiment, data=Gaussian(dim=5), engine=each) for each in ("auto", "lightning")
+    )
+    assert sweep(experiment, data=Gaussian(dim=5), solver__keep="last").status[0] == "diverged"
+    assert fast.status[0] == plain.status[0] and np.isfinite(fast.test_mse[0])
+    assert_allclose(fast.test_mse, plain.test_mse, rtol=1e-5)
+
+
+def test_the_report_names_the_key_that_was_swept(cli):
+    assert "best" in cli("-m data.n=20 width=5,10,30 solver.keep=last,best").partition("Wrote")[0]

@@ -169,7 +169,8 @@ def check_trainer(point: Point) -> None:
         processes == 1 or not point.solver.keeps_best,
         "solver.keep=best needs a training curve, and so one process. Remove trainer.devices.",
     )
-    known = {*SCORES, None}
+    classes = point.source.has_classes
+    known = {None, *(name for name in SCORES if classes or not name.endswith("_error"))}
     for each in options["callbacks"]:
         is_stock = type(each) in (stock.EarlyStopping, stock.ModelCheckpoint)
         is_alone = all(

@@ -215,6 +215,9 @@ class StackEngine(NetworkEngine):
         stack.run(nets.checks, nets.checkpoint())
         scores = stack.curve.at(stack.position)
         if best := stack.curve.best:
+            torch._foreach_copy_(
+                stack.layers, stack.initial
+            )  # a net that diverged spoilt its padding
             for net, weights in zip(stack.each_net(), best.weights, strict=True):
                 for name, values in net.items():
                     values.copy_(weights[name])

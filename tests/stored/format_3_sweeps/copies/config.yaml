@@ -11,7 +11,7 @@ settings:
   model.loss: squared
   data: table
   data.n: null
-  data.n_val: 3
+  data.n_val: null
   data.label_noise: 0.0
   data.target: y
   data.task: auto
