@@ -146,7 +146,7 @@ def draw_model_wise(axes: Axes, surface: Surface) -> None:
     # A tenth of the way, or much less of a run that is very long.
     wanted = min(grid.index[-1] / 10, max(np.sqrt(grid.index[-1]), 1000))
     earlier = grid.index[np.abs(np.log(grid.index[:-1] / wanted)).argmin()]
-    stop = "oracle: best on the test rows" if surface.is_oracle else "stopped at best validation"
+    stop = "best by test (oracle)" if surface.is_oracle else "best by validation"
     cuts = {
         "at the end": grid.iloc[-1],
         f"after {scales.number(earlier)} {surface.time_name}": grid.loc[earlier],

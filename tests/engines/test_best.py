@@ -119,7 +119,7 @@ def test_the_best_stopped_curve_is_chosen_on_them(tmp_path):
     widths = [10, 40, 90]
     sweep(experiment, data__n_val=50, width=widths, out=tmp_path)
     axes = ddtorch.plot(tmp_path, kind="model_wise").axes[0]
-    (line,) = (each for each in axes.lines if each.get_label() == "stopped at best validation")
+    (line,) = (each for each in axes.lines if each.get_label() == "best by validation")
     best = sweep(experiment, data__n_val=50, width=widths, solver__keep="best")
     assert_allclose(line.get_ydata(), best.test_error)
 

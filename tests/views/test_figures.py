@@ -185,7 +185,7 @@ def test_one_run_gives_the_heat_map_and_its_cuts(history):
         assert line(axes, MEASURED)[0, 0] == 8
     axes = plot(history, kind="model_wise").axes[0]
     assert_allclose(line(axes, "at the end")[1], medians.test_error.loc[100])
-    assert_allclose(line(axes, "oracle: best on the test rows")[1], medians.test_error.min())
+    assert_allclose(line(axes, "best by test (oracle)")[1], medians.test_error.min())
     axes = plot(history, kind="epoch_wise").axes[0]
     assert_allclose(line(axes, "width=8")[1], medians.test_error[8])
 
