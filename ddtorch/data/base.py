@@ -180,6 +180,11 @@ class Data(Settings):
         return not (self.fitted_to_sample or self.n_val)
 
     @property
+    def distinct_share(self) -> float:
+        """The share of its rows that are no copies of others."""
+        return 1.0
+
+    @property
     def repeats_rows(self) -> bool:
         """Whether the training rows are drawn with replacement."""
         return False

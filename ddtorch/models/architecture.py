@@ -50,7 +50,7 @@ class Architecture(TrainedModel):
         return sum(value.numel() for value in layers.parameters() if value.requires_grad)
 
     def threshold(self, setup: Setup) -> int:
-        return setup.n * setup.source.outputs
+        return setup.distinct_samples * setup.source.outputs
 
     def check(self, setup: Setup) -> None:
         super().check(setup)

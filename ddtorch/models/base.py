@@ -56,6 +56,11 @@ class Setup:
         """The first task's training samples."""
         return self.source.samples()
 
+    @property
+    def distinct_samples(self) -> int:
+        """About how many of the n are left once copies count as one."""
+        return max(1, round(self.n * self.source.distinct_share))
+
     @cached_property
     def params(self) -> int:
         return self.model.params(self)
@@ -107,7 +112,7 @@ class Model(Settings):
 
     def threshold(self, setup: Setup) -> int:
         """The parameter count at which the training data can first be fitted exactly."""
-        return setup.n - setup.intercept
+        return max(setup.distinct_samples - setup.intercept, 1)
 
     def widest(self, data: Data) -> int | None:
         """The largest width that the data allows, if there is one."""

@@ -43,7 +43,7 @@ class ConvNet(NetworkModel):
         return _counted(self, setup.source.input_shape, setup.source.outputs, setup.width)
 
     def threshold(self, setup: Setup) -> int:
-        return setup.n * setup.source.outputs
+        return setup.distinct_samples * setup.source.outputs
 
     def check(self, setup: Setup) -> None:
         shape = setup.source.input_shape

@@ -41,7 +41,7 @@ class NTK(Architecture, FiniteKernelModel):
         return False
 
     def rows(self, setup: Setup) -> int:
-        return self.threshold(setup)
+        return setup.n * setup.source.outputs
 
     def memory(self, setup: Setup) -> int:
         """The network, its centred inputs, and each row's hidden units with their slopes."""

@@ -1,5 +1,7 @@
 """What is drawn over the measurements: each formula attaches itself to the rows it applies to."""
 
+import numpy as np
+
 from ddtorch.engines.workspace import Workspace
 from ddtorch.overlay import (
     centralised,
@@ -11,8 +13,10 @@ from ddtorch.overlay import (
     partitioned,
     random_features,
 )
-from ddtorch.overlay.rows import Overlay
+from ddtorch.overlay.rows import COPIES, Overlay
 from ddtorch.scores.rows import Rows
+
+_FEW_COPIES = 0.95  # the least share of distinct rows at which they pass for independent
 
 
 def attach(work: Workspace, rows: Rows) -> None:
@@ -30,6 +34,10 @@ def predict(work: Workspace, rows: Rows) -> None:
     """Add the formulas' columns alone, which fits nothing."""
     overlay, lead = Overlay(work, rows), work.lead
     if not lead.theory:
+        return
+    if lead.pool and (lead.source.distinct_share < _FEW_COPIES or lead.source.repeats_rows):
+        overlay.withhold(range(len(work.points)), np.array(True), COPIES)
+        overlay.explain_gaps()
         return
     random_features.attach(overlay)
     if lead.pool:

@@ -12,6 +12,7 @@ from ddtorch.scores.rows import Rows
 from ddtorch.solvers.linear import REACHED
 
 UNEVEN = "a few samples have directions to themselves, so the features are too far from Gaussian"
+COPIES = "many rows are copies of others, and the formulas need independent samples"
 CENTRED = (
     "the inputs are centred on the training rows, which a pool cannot mimic without an intercept"
 )

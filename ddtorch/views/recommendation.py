@@ -47,9 +47,11 @@ def sweep_choice(row: pd.Series, summary: pd.DataFrame) -> str:
     has_width = not np.isnan(row["width"])
     size = f"width={row['width']}" if has_width else f"model={row['model']}"
     verb = "prefers" if len(summary) > 1 else "scores"
+    has_trials = row["test_mse_mean"] != row["test_mse_median"]
+    mean, median = "mean " * int(has_trials), "median " * int(has_trials)
     first = (
         f"Leave-one-out {verb} {size} ridge={ridge:.4g}: "
-        f"loo_mse {row['loo_mse_mean']:.4g}, held-out {held_out}."
+        f"{mean}loo_mse {row['loo_mse_mean']:.4g}, held-out {median}{held_out}."
     )
     return "\n".join([first, *(_standing(row, summary, "test_mse_median") if has_width else ())])
 

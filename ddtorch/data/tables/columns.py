@@ -43,6 +43,7 @@ _LABEL = re.compile(
 # 1BR, 4WD and 2 bed.
 _COUNT_AND_WORD = re.compile(r"\d+ ?[^\W\d].*")
 _FEWEST_NUMBERED, _LONG_COUNT = 10, 100  # rows
+_NEARLY_ALL = 0.95
 _YEARS = (1500, 2200)
 _IDENTIFIER = re.compile(r"(?i:(.*[\W_])?id|id[\W_].*)|.*[a-z]I[Dd]")
 _COUNTER = re.compile(r"(.*[\W_])?(index|idx|row|no|nr|num|number|obs|case|record|serial)\.?|#")
@@ -182,20 +183,26 @@ def as_quantity(
 
 
 def numbers_rows(frame: pd.DataFrame, name: str) -> bool:
-    """Whether a column counts the rows, or is named as an id and has a whole number for each."""
+    """Whether a column counts the rows, or is named as an id and has a whole number for each.
+
+    A few of its cells may be empty or mistyped.
+    """
     column = frame[name]
     if not is_numeric(column) or len(column) < _FEWEST_NUMBERED:
         return False
     values = column.to_numpy("float64", na_value=np.nan)
-    if not np.isfinite(values).all() or (values % 1).any():
+    places = np.flatnonzero(np.isfinite(values))
+    values = values[places]
+    if len(values) < _NEARLY_ALL * len(column) or (values % 1).any():
         return False
     is_dense = np.ptp(values) < 2 * len(values)
     if _IDENTIFIER.fullmatch(name) or (is_dense and _COUNTER.fullmatch(folded(name))):
         distinct = column[~frame.duplicated()]  # a row may have been copied with its number
-        return bool(distinct.is_unique and len(distinct) >= _FEWEST_NUMBERED)
+        return bool(distinct.nunique() >= max(_NEARLY_ALL * len(distinct), _FEWEST_NUMBERED))
     are_years = _YEARS[0] <= values[0] and values[-1] <= _YEARS[1]
-    is_count = values[0] in (0, 1) or (len(values) >= _LONG_COUNT and not are_years)
-    return bool(is_count and (np.diff(values) == 1).all())
+    start = np.median(values - places)
+    is_count = start in (0, 1) or (len(values) >= _LONG_COUNT and not are_years)
+    return bool(is_count and np.mean(values - places == start) >= _NEARLY_ALL)
 
 
 def categories_of(text: pd.Series, questions: Questions | None, *, is_target: bool) -> list[str]:

@@ -14,6 +14,7 @@ from ddtorch.data.tables import columns as kinds
 from ddtorch.data.tables.cells import GAP_MARKS, as_numbers, as_text, folded
 from ddtorch.data.tables.columns import Column, Questions, find_columns
 from ddtorch.data.tables.copies import originals, unlikely_repeats
+from ddtorch.data.tables.dates import possible_orders
 from ddtorch.data.tables.encoding import UNSEEN, aligned, typed
 from ddtorch.data.tables.files import read_table
 from ddtorch.data.tables.layout import Hints, Sheet
@@ -218,6 +219,16 @@ def _kept(
     return rows, f"Read {file}: kept {len(rows):,} of {len(values):,} rows{notes}"
 
 
+def _settle_dates(columns: list[Column], frames: list[pd.DataFrame], marks: Sequence[str]) -> None:
+    """Dates whose order is open take the one that the other columns or the test file prove."""
+    dated = [column for column in columns if "dates" in column]
+    orders = (possible_orders(frame[each["name"]], marks) for each in dated for frame in frames)
+    if len(proved := {own[0] for own in orders if len(own) == 1}) == 1:
+        for column in dated:
+            if proved <= set(possible_orders(frames[0][column["name"]], marks)):
+                column["dates"] = column["dates"] or min(proved)
+
+
 def load(request: Request, path: Path, test_path: Path | None) -> Content:
     """Read and type the files, or raise one error with everything that needs a decision."""
     marks = [folded(mark) for mark in request.gap_marks]
@@ -231,8 +242,7 @@ def load(request: Request, path: Path, test_path: Path | None) -> Content:
     questions = Questions(given)
     inputs, targets, counters = _describe(sheet, request, marks, questions)
     columns, names = inputs + targets, list(sheet.frame.columns)
-    values = _values(sheet.frame, sheet.decimal, inputs, targets, request, questions)
-    test_values = None
+    test_values, frames = None, [sheet.frame]
     if test_path and columns:
         hints = replace(
             hints,
@@ -240,9 +250,13 @@ def load(request: Request, path: Path, test_path: Path | None) -> Content:
             categories=[column["name"] for column in columns if "categories" in column],
             usual_header=sheet.has_header,
         )
-        test, asked = read_table(test_path, hints), len(questions.lines)
-        frame = aligned(test, [column["name"] for column in columns], names)
-        test_values = _values(frame, test.decimal, inputs, targets, request, questions)
+        test = read_table(test_path, hints)
+        frames.append(aligned(test, [column["name"] for column in columns], names))
+    _settle_dates(columns, frames, marks)
+    values = _values(sheet.frame, sheet.decimal, inputs, targets, request, questions)
+    if test_path and columns:
+        asked = len(questions.lines)
+        test_values = _values(frames[1], test.decimal, inputs, targets, request, questions)
         questions.lines[asked:] = [f"In {test_path.name}: {x}" for x in questions.lines[asked:]]
     questions.raise_any(path.name)
     require(inputs, f"{path.name} has no column left to predict from.")

@@ -135,6 +135,10 @@ class Table(Data):
         return self.content.encoding["classes"] is not None
 
     @cached_property
+    def distinct_share(self) -> float:
+        return len(np.unique(self.content.originals)) / len(self.content.originals)
+
+    @cached_property
     def _held_out(self) -> dict[int, int]:
         return {} if self.test_path else copies.held_out(self.content.originals, self.test_share)
 

@@ -195,3 +195,31 @@ def test_the_rows_after_have_the_labels_of_a_longer_training_set(tmp_path):
         noisy, table(tmp_path, frame, label_noise=0.5).sample(draws).targets[:, 30:70]
     )
     assert not noisy.equal(table(tmp_path, frame, n=30).rows_after(draws, 40)[1])
+
+
+def test_copies_move_the_threshold_and_rule_out_a_pools_theory(tmp_path):
+    data = table(tmp_path, copied([3] * 60, inputs=8))
+    rows = sweep(data=data, model=RFF(), solver=Exact(), width=[20, 47, 100], pool=144)
+    assert rows.threshold[0] == rows.width[rows.test_mse.idxmax()] == 47
+    assert "theory_mse" not in rows and rows.theory_gap.str.contains("copies").all()
+
+
+@pytest.mark.parametrize("name", ["id", "t"])
+@pytest.mark.parametrize("cell", [np.nan, 5])
+def test_one_wrong_row_number_hides_no_copy(tmp_path, name, cell):
+    frame = copied([3] * 20)
+    frame[name] = np.where(frame.index == 5, cell, frame.index + 1)
+    data = table(tmp_path, frame)
+    assert data.inputs == 3 and data.distinct_share == 1 / 3
+
+
+@pytest.mark.parametrize("proof", ["column", "test file"])
+def test_open_dates_take_the_order_that_others_prove(tmp_path, proof):
+    days = np.arange(1, 11)
+    frame = pd.DataFrame({"day": [f"{day:02}/01/1970" for day in days], "y": days + 0.5})
+    frame.assign(day="25/03/1970").to_csv(tmp_path / "test.csv", index=False)
+    frame = frame.assign(other="25/03/1970") if proof == "column" else frame
+    frame.to_csv(tmp_path / "train.csv", index=False)
+    test = None if proof == "column" else tmp_path / "test.csv"
+    data = Table(path=tmp_path / "train.csv", test_path=test, target="y")
+    assert data.content.rows[:, 0].tolist() == (days - 1).tolist()
