@@ -255,6 +255,12 @@ def _theory_assumes_gaussian_features(keys: Keys) -> bool:
     return bool(keys["pool"]) or (keys["data"] == "gaussian" and is_nonlinear)
 
 
+def _plateau_may_move_statistics(keys: Keys) -> bool:
+    is_plateau = str(keys.get("solver.schedule")).endswith("ReduceLROnPlateau")
+    is_two_layer = "model.reuse" in keys and not (keys["model.network"] or "model.code" in keys)
+    return is_plateau and "model.dtype" in keys and not is_two_layer
+
+
 def trained_otherwise(keys: Keys, rows: Rows) -> bool:
     """Whether a fit that format 2 began kept its id, although it now takes other steps."""
     is_cut = _picks_its_step(keys, of_network=True) and _network_step_is_cut(keys, rows)
@@ -316,6 +322,7 @@ CORRECTIONS = (
         lambda keys, rows: True,
     ),
     Correction("theory only where it holds", _theory_assumes_gaussian_features, _has_theory),
+    Correction("a plateau schedule with batch normalisation", _plateau_may_move_statistics),
 )
 _BY_NAME = 9  # the first corrections know a model, data set or solver only by its name
 REVISION = len(CORRECTIONS)  # what a file written now has been corrected for

@@ -179,9 +179,12 @@ class Net(lightning.LightningModule):
     @torch.no_grad()
     def whole_objective(self, batches: Iterable[Batch]) -> Tensor:
         """(Σ loss + λ‖θ‖²)/n over these batches, which a plateau schedule watches."""
+        before = [buffer.clone() for buffer in self.buffers()]
         totals, rows = zip(
             *((self.summed_loss(self(x), y), len(y)) for x, y in batches), strict=True
         )
+        for buffer, values in zip(self.buffers(), before, strict=True):
+            buffer.copy_(values)  # looking must not move batch normalisation's statistics
         penalty = self.ridge / self.samples * self.squared_norm() if self.ridge else 0
         return torch.stack(totals).sum() / sum(rows) + penalty
 

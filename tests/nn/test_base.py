@@ -460,3 +460,9 @@ def test_a_weighted_loss_is_left_as_it_was():
     loss = nn.CrossEntropyLoss(torch.tensor([1.0, 2.0]))
     trainer(1).fit(LinearNet(4, 2, loss=loss), loader(X, (X[:, 0] > 0).long()))
     assert loss.weight.dtype == torch.float32
+
+
+def test_measuring_the_objective_leaves_batch_normalisation_alone():
+    net = Network(nn.Sequential(nn.BatchNorm1d(4), nn.Linear(4, 1)))
+    net.whole_objective([(X + 5, NOISY)])
+    assert not net.network[0].running_mean.any()
