@@ -1,12 +1,15 @@
 """A Dataset or DataModule means in a sweep what it means under a Trainer."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 import torch
-from fitting import interrupted
+from fitting import interrupted, trainer
 from lightning import LightningDataModule
 from lightning.pytorch.callbacks import EarlyStopping
 from numpy.testing import assert_allclose
+from sklearn.datasets import load_digits
 from torch.utils import data as utils
 
 from ddtorch import Experiment, InputError, build, sweep
@@ -156,3 +159,26 @@ def test_the_advice_for_labels_that_are_floats_works():
         sweep(model=model, data=Arrays(X, labels))
     row = sweep(model=model, data=Arrays(X, labels, task="classification"), solver=Exact())
     assert row.test_error[0] < 0.1
+
+
+def test_fresh_noise_teaches_a_network_what_it_does_under_a_trainer():
+    pixels, labels = map(torch.tensor, load_digits(return_X_y=True))
+    pixels = pixels.float() / 16
+
+    class Speckled(utils.TensorDataset):
+        def __getitem__(self, row):
+            return pixels[row] + 0.7 * torch.randn(64), labels[row]
+
+    clean = utils.TensorDataset(pixels[300:900], labels[300:900])
+    own = module_of(
+        utils.DataLoader(Speckled(labels[:300]), 100), test=utils.DataLoader(clean, 600)
+    )
+    experiment = Experiment(model=MLP(), data=own, solver=SGD(epochs=150, logs=0), width=60)
+    once = replace(experiment.data, reading=None)
+    fresh, fixed = (sweep(experiment, data=each).test_error[0] for each in (own, once))
+    module, _ = build(experiment)
+    torch.manual_seed(0)
+    trainer(150).fit(module, utils.DataLoader(Speckled(labels[:300]), 125, shuffle=True))
+    expected = module.evaluate(utils.DataLoader(clean, 600))["test_error"].item()
+    standard_error = (2 * expected * (1 - expected) / 600) ** 0.5
+    assert abs(fresh - expected) < 2 * standard_error < fixed - fresh
