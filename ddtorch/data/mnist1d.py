@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import itertools
-import random
 from dataclasses import dataclass
 from functools import cache
 from typing import Any, ClassVar
@@ -11,6 +10,7 @@ from typing import Any, ClassVar
 import numpy as np
 
 from ddtorch.data.images import Images, Sample
+from ddtorch.data.loaders import seeded
 from ddtorch.draws import Draws
 from ddtorch.settings import setting
 
@@ -24,12 +24,8 @@ def _generated(number: int) -> dict[str, Any]:
 
     arguments = get_dataset_args()
     arguments.seed += number
-    python_state, numpy_state = random.getstate(), np.random.get_state()
-    try:
+    with seeded():  # the package seeds the global generators, which this puts back
         return dict(make_dataset(arguments))
-    finally:  # the package seeds both global generators
-        random.setstate(python_state)
-        np.random.set_state(numpy_state)
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -61,9 +61,7 @@ class System:
         if not self.centred:
             return vectors
         if self.counts is not None:
-            return _reflected(
-                torch.cat([vectors, torch.zeros_like(vectors[:, :1])], 1), self.counts
-            )
+            return reflected(torch.cat([vectors, torch.zeros_like(vectors[:, :1])], 1), self.counts)
         root = math.sqrt(self.rows + 1)
         total = vectors.sum(1, keepdim=True) / root
         samples = torch.cat([vectors, -total], 1)
@@ -75,7 +73,7 @@ class System:
         if not self.centred:
             return samples
         return (
-            drop_mean(samples) if self.counts is None else _reflected(samples, self.counts)[:, :-1]
+            drop_mean(samples) if self.counts is None else reflected(samples, self.counts)[:, :-1]
         )
 
     def merged(self, firsts: torch.Tensor, counts: torch.Tensor) -> System:
@@ -97,7 +95,7 @@ class System:
         return (slice(low, min(low + size, count)) for low in range(0, count, size))
 
 
-def _reflected(samples: torch.Tensor, counts: torch.Tensor) -> torch.Tensor:
+def reflected(samples: torch.Tensor, counts: torch.Tensor) -> torch.Tensor:
     """Turn the intercept's direction onto the last of merged (trials, samples, …), or back."""
     mirror = (counts / counts.sum()).sqrt()
     mirror[-1] += 1

@@ -11,6 +11,7 @@ from ddtorch.lazy import torch
 from ddtorch.linalg.columns import WORK_LIMIT, outer
 from ddtorch.linalg.loo import left_out
 from ddtorch.linalg.spectrum import Spectrum
+from ddtorch.linalg.system import reflected
 from ddtorch.linalg.tuning import is_steady
 
 # Penalties as powers of ten times the largest eigenvalue of AᵀA. The Gram matrix is accurate down
@@ -75,19 +76,13 @@ class PenaltyPath:
         self._penalties = targets.new_tensor(self.ridges).clamp(min=largest * 1e-60)
         self._projected = self.basis.T @ self._centred_targets
 
-    def _reflected(self, vectors: torch.Tensor) -> torch.Tensor:
-        """Turn the intercept's direction onto the last row of (rows, count) vectors, or back."""
-        mirror = self._shares.sqrt()
-        mirror[-1] += 1
-        return torch.addr(vectors, mirror, mirror @ vectors / mirror[-1], alpha=-1)
-
     def _independent_rows(self) -> torch.Tensor:
         """The centred columns in one row fewer: (1, rows − 1, width)."""
-        return self._reflected(self.centred)[None, :-1]
+        return reflected(self.centred[None], self._shares)[:, :-1]
 
     def _to_rows(self, vectors: torch.Tensor) -> torch.Tensor:
         """Undo `_independent_rows` on (1, rows − 1, count) vectors."""
-        return self._reflected(torch.nn.functional.pad(vectors[0], (0, 0, 0, 1)))
+        return reflected(torch.nn.functional.pad(vectors, (0, 0, 0, 1)), self._shares)[0]
 
     def _by_gram(self) -> tuple[torch.Tensor, torch.Tensor]:
         rows, width = self.centred.shape
